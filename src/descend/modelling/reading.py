@@ -21,7 +21,8 @@ from descend.modelling.options import KEYS, Data, Notify, Reading, Setup, flag
 from descend.modelling.predictor import Preparation
 from descend.modelling.preparation.describing import describe_choices
 from descend.modelling.preparation.encoders import Categories
-from descend.modelling.preparation.learning import Recipe, is_identifier, is_numeric, learn_preparation
+from descend.modelling.preparation.kinds import is_identifier, is_numeric
+from descend.modelling.preparation.learning import Recipe, learn_preparation
 from descend.modelling.preparation.libsvm import LibsvmLayout
 from descend.modelling.preparation.recipe import recipe_for, spelling_of
 from descend.modelling.preparation.summary import Summary, summarise

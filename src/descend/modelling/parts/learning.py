@@ -18,7 +18,8 @@ from descend.modelling.options import Setup
 from descend.modelling.parts.streaming import in_order
 from descend.modelling.predictor import Preparation
 from descend.modelling.preparation.encoders import Categories, Numeric
-from descend.modelling.preparation.learning import Recipe, is_quantity, usual_spelling
+from descend.modelling.preparation.kinds import is_quantity
+from descend.modelling.preparation.learning import Recipe, usual_spelling
 from descend.modelling.preparation.recipe import recipe_for, spelling_of
 from descend.modelling.preparation.summary import Summary, summarise
 from descend.modelling.preparation.table import Encoder, TablePreparation

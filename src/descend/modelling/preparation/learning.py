@@ -2,25 +2,13 @@
 
 import collections
 import itertools
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from descend.files.tables.spelling import (
-    DASHES,
-    DATE,
-    PADDED_CODE,
-    Habits,
-    Spelling,
-    any_reading,
-    as_date,
-    category_key,
-    century_around,
-    is_value,
-    value_text,
-)
+from descend.files.tables.spelling import DATE, Habits, Spelling, as_date, century_around, value_text
 from descend.files.wording import Faults
 from descend.modelling.preparation.encoders import Bins, Categories, Numeric
+from descend.modelling.preparation.kinds import is_identifier, is_numeric, is_quantity, matches_case
 from descend.modelling.preparation.splines import Spline
 from descend.modelling.preparation.summary import Summary
 from descend.modelling.preparation.table import Encoder, Roles, TablePreparation
@@ -28,13 +16,6 @@ from descend.modelling.preparation.words import Words
 
 MAX_CATEGORIES = 500_000
 MAX_CATEGORY_BYTES = 2**24
-# Among numbers, words are strays if they are rare. If they are of few kinds, they may be less rare.
-RARE_SHARE, LESS_RARE_SHARE, FEW_KINDS = 0.1, 0.25, 10
-FAILED_NUMBER = re.compile(r"[+-]?inf(inity)?|#[\w/]+[!?]", re.IGNORECASE)
-# The open end of a scale.
-BOUND = re.compile(r"[<>≤≥]=? ?\d.*|\d+ ?(\+.*|(or )?(more|less|fewer))", re.IGNORECASE)
-# So few different texts are categories, unless no two rows share one.
-FEW_CATEGORIES = 20
 
 
 @dataclass(frozen=True)
@@ -61,49 +42,6 @@ class Recipe:
     keys: Mapping[str, str] = field(default_factory=dict)  # the column of each of `KEYS` that is given
 
 
-def is_numeric(summary: Summary) -> bool:
-    """Even if it has stray words, which applying the preparation then reports."""
-    words, few = summary.word_spellings, len(summary.spellings) <= FEW_CATEGORIES
-    cells = summary.numbers + summary.words
-    if all(FAILED_NUMBER.fullmatch(word) for word in words):
-        return True
-    if few and all(BOUND.fullmatch(word) for word in words):
-        return False
-    if len(words) <= FEW_KINDS and (
-        summary.words <= LESS_RARE_SHARE * cells or len(summary.spellings.keys() - DASHES) > 3 * len(words)
-    ):
-        return True
-    # 2,5 beside 1.5 is a number too. So is 400 g beside 2 kg, unless there are few enough to be categories.
-    allowed, units = RARE_SHARE * cells, set()
-    for word in words:
-        if (found := any_reading(word)) and not (few and found[1].isalpha()):
-            units.add(found[1])
-        else:
-            allowed -= summary.spellings[word]
-        if allowed < 0 or len(units) > FEW_KINDS:  # 12 Broadway is no measure
-            return False
-    return True
-
-
-def is_quantity(summary: Summary) -> bool:
-    """A numeric feature, and not codes: those have leading zeros, or are few and include words that recur."""
-    spellings, words = summary.spellings, summary.word_spellings
-    if any(map(PADDED_CODE.fullmatch, spellings)) and not re.search(
-        "[.,]", "".join(spellings.keys() - DASHES)
-    ):
-        return False
-    if words and len(spellings) <= min(FEW_CATEGORIES, spellings.total() / 2):
-        are_levels = (spellings[w] > 1 and not (is_value(w) or FAILED_NUMBER.fullmatch(w)) for w in words)
-        if all(are_levels):
-            return False
-    return is_numeric(summary)
-
-
-def is_identifier(summary: Summary) -> bool:
-    cells, categories = summary.spellings.total(), len(set(map(category_key, summary.spellings)))
-    return 2 * categories > cells and (categories > FEW_CATEGORIES or categories == cells > 4)
-
-
 def learn_preparation(
     summaries: Mapping[str, Summary], recipe: Recipe
 ) -> tuple[TablePreparation, dict[str, list[str]]]:
@@ -128,7 +66,7 @@ def learn_preparation(
     _check_interactions(recipe.interactions, encoders, left_out)
 
     target = summaries[recipe.roles.target]
-    match_case = _matches_case(target, recipe)
+    match_case = recipe.match_case or matches_case(target)
     labels = [] if is_numeric(target) else list(target.categories(match_case))
     numeric = [
         *roles,
@@ -164,11 +102,6 @@ def _habits(summary: Summary) -> Habits:
     if summary.unit == DATE and (first := as_date(summary.smallest)) and (last := as_date(summary.largest)):
         return summary.habits | Habits(first_year=century_around(first.year, last.year))
     return summary.habits
-
-
-def _matches_case(summary: Summary, recipe: Recipe) -> bool:
-    """Also where letter case is all that tells the texts apart, as in the genotypes AA, Aa and aa."""
-    return recipe.match_case or len(summary.categories(False)) == 1 < len(summary.categories(True))
 
 
 def _encoder(name: str, summary: Summary, recipe: Recipe, baseline: bool) -> Encoder | str:
@@ -208,7 +141,8 @@ def _encoder(name: str, summary: Summary, recipe: Recipe, baseline: bool) -> Enc
 
 
 def _categories(name: str, summary: Summary, recipe: Recipe, baseline: bool) -> Categories | str:
-    match_case, missing = _matches_case(summary, recipe), summary.rows - summary.spellings.total()
+    match_case = recipe.match_case or matches_case(summary)
+    missing = summary.rows - summary.spellings.total()
     counts = summary.categories(match_case) | ({"": missing} if missing else {})
     if len(counts) == 1 and (recipe.intercept or baseline):
         return "as constant"
