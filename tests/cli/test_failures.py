@@ -12,6 +12,7 @@ import descend
 from descend.cli.console import notice
 
 GOOD = "1 1:1\n-1 2:1\n"
+OLD_MODEL = (Path(__file__).parents[1] / "release/models/libsvm-1.model").read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -43,10 +44,10 @@ GOOD = "1 1:1\n-1 2:1\n"
 )
 def test_bad_input_exits_2_and_leaves_the_model_alone(run, content, options, cause):
     Path("train").write_text(content)
-    Path("model").write_text("old")
+    Path("model").write_bytes(OLD_MODEL)
     result = run(f"fit train -o model {options}", code=2)
     assert cause in result.stderr
-    assert (result.stdout, Path("model").read_text()) == ("", "old")
+    assert (result.stdout, Path("model").read_bytes()) == ("", OLD_MODEL)
     assert sorted(os.listdir()) == ["model", "train"]
 
 

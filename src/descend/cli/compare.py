@@ -52,7 +52,7 @@ def compare(
     names = [name.strip() for listed in method or USUAL for name in listed.strip(", ").split(",")]
     methods = {name: _method(name) for name in names}
     source = options.held_out_source(validate)
-    check_outputs([report], data, source)
+    check_outputs({"a report": report}, data, source)
     with using_threads(threads):
         training = read_training(data, setup, notice, notice, source, seed)
     if not method and not training.problem.loss.smooth:

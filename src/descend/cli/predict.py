@@ -33,7 +33,7 @@ def predict(
     if output:
         if output.suffix.lower() in OTHER_FORMATS:
             raise ValueError(f"predictions are plain CSV, which {output} would hide; end its name in .csv")
-        check_output(output, model_file, data_file)
+        check_output(output, model_file, data_file, kind="a file of predictions")
     model = load_model(model_file)
     with replacing(output, "w", encoding="utf-8", newline="") if output else nullcontext(sys.stdout) as file:
         scores = predict_into(file, data_file, model, reading, keep or [], notice)

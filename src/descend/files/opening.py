@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -97,8 +96,8 @@ def _is_table(path: Path, start: bytes, layout: Layout) -> bool:
 @contextlib.contextmanager
 def _copied(file: IO[bytes], path: Path) -> Iterator[Path]:
     """The readers need to seek, which a pipe or a compressed stream cannot."""
-    with tempfile.TemporaryDirectory(prefix="descend-") as folder:
-        with open(copy := Path(folder, "copy.xlsx"), "wb") as target:  # fastexcel goes by the ending
+    with text.scratch_folder(path) as folder:
+        with open(copy := folder / "copy.xlsx", "wb") as target:  # fastexcel goes by the ending
             while True:
                 with text.naming_damage(path):
                     block = file.read(text.BLOCK_LENGTH)

@@ -1,15 +1,26 @@
-"""Write a file whole or not at all."""
+"""Write a file whole or not at all, and never over one of another kind."""
 
 import contextlib
 import errno
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
 from descend.files.parts import would_be_a_part
+
+# How each kind of output starts, in every release. One that is damaged further on is still known by it.
+STARTS = {
+    "a model": rb'(?s)PK.{28}model\.json\{\s*"format": ?"descend model"',
+    "a checkpoint": rb'(?s)PK.{28}model\.json\{\s*"kind": ?"descend checkpoint',
+    "a report": rb"(?s)\s*<!DOCTYPE html>.*>descend report<",
+    "a file of predictions": rb'(.*,)?prediction(,expected_(count|total))?(\r?\n|,"?probability_)',
+}
+START_BYTES = 2**20
+DRAFT = ".descend-"
 
 
 @contextlib.contextmanager
@@ -34,17 +45,18 @@ def replacing(path: Path, mode: str = "wb", **options: Any) -> Iterator[IO[Any]]
             draft.unlink(missing_ok=True)
 
 
-def check_outputs(outputs: Sequence[Path | None], *inputs: object) -> None:
-    """`check_output` for each that is given, and that no two are the same. Only paths count as inputs."""
-    paths = [path for path in outputs if path]
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise ValueError(f"{paths[0]} is given for two outputs; choose another name for one")
-    for path in paths:
-        check_output(path, *(source for source in inputs if isinstance(source, Path)))
+def check_outputs(outputs: Mapping[str, Path | None], *inputs: object) -> None:
+    """`check_output` for each kind that is given, and that no two are the same. Only paths are inputs."""
+    given = {kind: path for kind, path in outputs.items() if path}
+    targets = [os.path.realpath(path) for path in given.values()]
+    for (kind, path), target in zip(given.items(), targets, strict=True):
+        if targets.count(target) > 1:
+            raise ValueError(f"{path} is given for two outputs; choose another name for one")
+        check_output(path, *(source for source in inputs if isinstance(source, Path)), kind=kind)
 
 
-def check_output(path: Path, *inputs: Path) -> None:
-    """Fail now, not after the work, if `path` cannot be written or is one of the job's inputs."""
+def check_output(path: Path, *inputs: Path, kind: str = "a model") -> None:
+    """Fail now, not after the work, if `path` cannot be written, or holds what writing it would lose."""
     with _naming(path):
         if _is_stream(path):
             return
@@ -53,9 +65,21 @@ def check_output(path: Path, *inputs: Path) -> None:
         for source in inputs:
             if would_be_a_part(path, source):
                 raise ValueError(f"{path} would be read as a part of {source}; choose an output elsewhere")
-        draft = _draft_beside(_writable_target(path))
+        target = _writable_target(path)
+        if target.exists() and not _is_empty_or(kind, target):
+            raise ValueError(
+                f"{path} is not {kind} of descend's, or is damaged, and what it holds would be lost; "
+                "choose another output, or delete it first"
+            )
+        draft = _draft_beside(target)
         draft.touch(exist_ok=False)
         draft.unlink()
+
+
+def _is_empty_or(kind: str, target: Path) -> bool:
+    with open(target, "rb") as file:
+        start = file.read(START_BYTES)
+    return not start or bool(re.match(STARTS[kind], start))
 
 
 def _is_stream(path: Path) -> bool:
@@ -73,7 +97,7 @@ def _writable_target(path: Path) -> Path:
 
 
 def _draft_beside(target: Path) -> Path:
-    return target.with_name(f".descend-{secrets.token_hex(8)}.part")
+    return target.with_name(f"{DRAFT}{secrets.token_hex(8)}.part")
 
 
 @contextlib.contextmanager
@@ -82,4 +106,7 @@ def _naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        name = Path(error.filename or path).name
+        if name not in (path.name, Path(os.path.realpath(path)).name) and not name.startswith(DRAFT):
+            raise  # of a file that is read meanwhile
         raise OSError(error.errno, f"cannot write {path}: {error.strerror}") from error

@@ -3,11 +3,13 @@
 import bz2
 import codecs
 import contextlib
+import errno
 import gzip
 import io
 import lzma
 import re
 import sys
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -24,6 +26,7 @@ MAX_LINE_LENGTH = 2**26
 MAX_TABLE_BYTES = 2**33
 # What the unpackers raise besides their own errors: on a wild offset, an early end, a garbled name.
 DAMAGE = OSError, OverflowError, EOFError, UnicodeDecodeError
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class NoRows(ValueError):
@@ -73,9 +76,25 @@ def naming_damage(path: Path) -> Iterator[None]:
     except (FileNotFoundError, PermissionError):
         raise
     except (*DAMAGE, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile) as error:
+        if getattr(error, "errno", None) in NO_ROOM:
+            raise
         raise ValueError(f"{path} is damaged, cut short or not what its name says: {error!s:.200}") from error
     except NotImplementedError as error:
         raise ValueError(f"{path} is compressed in an unknown way; unpack it first") from error
+
+
+@contextlib.contextmanager
+def scratch_folder(path: Path | str) -> Iterator[Path]:
+    """For the copies of `path` that its reader needs."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="descend-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        cause = f"cannot write a copy of {path} in the temporary folder: {error.strerror}"
+        advice = "make room there, or set TMPDIR to another folder"
+        raise OSError(error.errno, f"{cause}; {advice}", tempfile.gettempdir()) from error
 
 
 def read_blocks(stream: IO[bytes], path: Path, encoding: str = "utf-8") -> Iterator[bytes]:

@@ -5,7 +5,6 @@ import hashlib
 import json
 import math
 import time
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -37,13 +36,15 @@ class Checkpoint:
             self.x = self._read()
 
     def _read(self) -> Any:
-        try:
-            with open(self.path, "rb") as file:
+        with open(self.path, "rb") as file:
+            try:
                 members = read_members(file)
-            header, x = json.loads(members[HEADER]), decode_array(members["x.npy"])
-            kind, data, saved = header["kind"], header["data"], dict(json.loads(header["settings"]))
-        except (ValueError, TypeError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
-            kind = None
+                header, x = json.loads(members[HEADER]), decode_array(members["x.npy"])
+                kind, data, saved = header["kind"], header["data"], dict(json.loads(header["settings"]))
+            except MemoryError:
+                raise
+            except Exception:  # zipfile, zlib, json and NumPy share no narrower class
+                kind = None
         if kind != KIND:
             raise ValueError(
                 f"{self.path} is not a checkpoint, or is damaged; delete it or name another file"

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Mapping, Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,15 @@ from descend.modelling.predictor import Predictor
 from descend.modelling.tallies import best_class
 
 CELLS_AT_A_TIME = 100_000
+
+
+class _Lines(NamedTuple):
+    """Ends rows with LF. Told to do that itself, `csv` before Python 3.13 leaves a cell's CR unquoted."""
+
+    file: IO[str]
+
+    def write(self, row: str) -> None:
+        self.file.write(row.removesuffix("\r\n") + "\n")
 
 
 @np.errstate(over="ignore")
@@ -31,7 +40,7 @@ def write_predictions(
     if model.probabilities(margins[:1]) is not None:
         headings += [f"probability_{name}" for name in names]
     carried = [(_cells(texts.distinct), texts.codes) for _, texts in kept]
-    writer = csv.writer(file, lineterminator="\n")
+    writer = csv.writer(_Lines(file))
     writer.writerow([*_cells([f"input_{name}" if name in headings else name for name, _ in kept]), *headings])
     step = 1 + CELLS_AT_A_TIME // (len(headings) + len(kept))
     for start in range(0, len(margins), step):
@@ -63,7 +72,7 @@ def write_coefficients(file: IO[str], model: Predictor) -> None:
     headings = (
         [f"coefficient_{name}" for name in model.class_names] if model.coef.ndim == 2 else ["coefficient"]
     )
-    writer = csv.writer(file, lineterminator="\n")
+    writer = csv.writer(_Lines(file))
     writer.writerow(["feature", *headings])
     columns = model.in_original_units().T
     writer.writerow(["intercept", *columns[-1].tolist()])
@@ -73,7 +82,7 @@ def write_coefficients(file: IO[str], model: Predictor) -> None:
 
 def write_summary(file: IO[str], columns: Mapping[str, list[Any]]) -> None:
     """A figure that is not known leaves its cell empty."""
-    writer = csv.writer(file, lineterminator="\n")
+    writer = csv.writer(_Lines(file))
     writer.writerow(columns)
     for row in zip(*columns.values(), strict=True):
         writer.writerow(spreadsheet_text(c) if isinstance(c, str) else "" if np.isnan(c) else c for c in row)

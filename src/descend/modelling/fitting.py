@@ -76,7 +76,8 @@ def fit_model(data: Data, setup: Setup, job: Job, notify: Notify, show: Notify |
 
 def _check(data: Data, setup: Setup, job: Job) -> None:
     """Before the data is read."""
-    check_outputs([job.output, job.report, job.checkpoint], data, job.validate)
+    outputs = {"a model": job.output, "a report": job.report, "a checkpoint": job.checkpoint}
+    check_outputs(outputs, data, job.validate)
     if job.cv is not None and (in_parts(data, setup) or setup.device or job.checkpoint):
         raise ValueError(
             "--cv needs one file in memory, with no --memory, --scheduler, --device or --checkpoint"

@@ -23,7 +23,7 @@ class Spill:
     """Its file has no name, so nothing else can change it, and it vanishes however the process ends."""
 
     def __init__(self) -> None:
-        self.file, self.lock, self.end = tempfile.TemporaryFile(), threading.Lock(), 0  # noqa: SIM115
+        self.file, self.lock, self.end = tempfile.TemporaryFile(buffering=0), threading.Lock(), 0  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
     def put(self, value: Any) -> Receipt | None:
@@ -37,11 +37,16 @@ class Spill:
             if shutil.disk_usage(tempfile.gettempdir()).free < size + SPARE_BYTES:
                 return None
             start, self.end = self.end, _rounded_up(self.end + size + 1, mmap.ALLOCATIONGRANULARITY)
-            self.file.truncate(self.end)
-            for buffer, (first, _) in zip(buffers, spans, strict=True):
-                self.file.seek(start + first)
-                self.file.write(buffer)
-            self.file.flush()
+            try:
+                # A buffer of its own, so that a failed write leaves nothing to fail again on closing.
+                with open(self.file.fileno(), "r+b", closefd=False) as file:
+                    file.truncate(self.end)
+                    for buffer, (first, _) in zip(buffers, spans, strict=True):
+                        file.seek(start + first)
+                        file.write(buffer)
+            except OSError:  # such as a quota, which the free space does not show
+                self.end = start
+                return None
         return Receipt(skeleton, start, spans)
 
     def get(self, receipt: Receipt) -> Any:

@@ -5,7 +5,6 @@ import io
 import itertools
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -26,7 +25,7 @@ from descend.files.tables.dialect import (
 from descend.files.tables.header import HEAD_ROWS, find_head
 from descend.files.tables.sheet import sheet_source
 from descend.files.tables.source import Layout, Source, check_size
-from descend.files.text import NoRows, check_table_size
+from descend.files.text import NoRows, check_table_size, scratch_folder
 from descend.files.wording import counted
 from descend.kernels.threads import thread_count
 
@@ -99,8 +98,8 @@ def split_rows(
     blocks: Iterable[bytes], dialect: Dialect, width: int, lines: Places
 ) -> tuple[list[pa.ChunkedArray], Places, list[str]]:
     """The columns of text, the line that each row starts on, and notices."""
-    with tempfile.TemporaryDirectory(prefix="descend-") as folder:
-        copy, tidy = Path(folder, "copy"), Path(folder, "tidy")
+    with scratch_folder(lines.path) as folder:
+        copy, tidy = folder / "copy", folder / "tidy"
         filled, longest, regular = _write(copy, blocks, dialect, width, lines.path)
         if regular and (table := _split(copy, dialect, width, longest)) and len(table) == len(filled):
             return table.columns, lines.take(filled), []
