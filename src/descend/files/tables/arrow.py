@@ -59,6 +59,13 @@ class ArrowCells:
         distinct, codes = _encoded(column)
         return Texts(_as_texts(pa.chunked_array([distinct])), codes)
 
+    def order(self, k: int) -> list[str]:
+        column = self.columns[k]
+        if not (pa.types.is_dictionary(column.type) and column.type.ordered and column.num_chunks):
+            return []
+        levels = pa.chunked_array([chunk.dictionary for chunk in column.chunks])
+        return ArrowCells([levels]).texts(0).distinct if len(levels) else []
+
     def release(self) -> None:
         self.columns.clear()
         pa.default_memory_pool().release_unused()

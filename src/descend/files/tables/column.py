@@ -12,7 +12,6 @@ import numpy as np
 
 from descend.files.tables.source import Texts
 from descend.files.tables.spelling import (
-    DASHES,
     DURATION,
     HABITS,
     LETTER_CODE,
@@ -22,6 +21,8 @@ from descend.files.tables.spelling import (
     century_of,
     clean,
     evident_choice,
+    is_blank,
+    period_start,
     read_date,
     read_duration,
     read_number,
@@ -48,8 +49,11 @@ class Column:
     habits: Habits = field(default_factory=Habits)  # how its cells were read
     guessed: bool = False  # if nothing but custom spoke for those habits
     short_years: frozenset[int] = frozenset()
-    doubt: tuple[int, str] | None = None  # a text that has two readings, and why
+    doubt: tuple[int, str] | None = None  # an entry that has two readings, and why
     remark: str = ""
+    declared: bool = False  # its source says that each text is a level
+    order: tuple[str, ...] = ()  # of the levels, if it says that too
+    logged: bool = False  # `values` are the cells' logarithms
 
     def take(self, rows: np.ndarray) -> Self:
         if self.codes is None:
@@ -66,10 +70,12 @@ class Column:
 
     @functools.cached_property
     def is_word(self) -> np.ndarray:
-        """A dash is neither a word nor, until the column proves to be numeric, missing."""
+        """A dash, or a frame's NA, is neither a word nor, until the column proves to be numeric, missing."""
         if self.codes is None:
             return np.zeros(len(self.values), bool)
-        return np.isnan(self.values) & np.array([bool(text) and text not in DASHES for text in self.texts])
+        if self.declared:
+            return np.isnan(self.values) & ~self.is_missing
+        return np.isnan(self.values) & np.array([not is_blank(text) for text in self.texts])
 
 
 class Clues(NamedTuple):
@@ -80,6 +86,8 @@ class Clues(NamedTuple):
     first_rows: Spelling
     usual: Spelling  # in the training table as a whole
     comma_separated: bool
+    periods: bool = False  # 2024Q3 is a date, as the source declares or training found
+    unit_case: bool = True  # mW and MW differ
 
 
 def understood(cells: Texts, missing: frozenset[str], clues: Clues) -> Column:
@@ -138,12 +146,15 @@ def _choose(habit: str, texts: list[str], clues: Clues) -> _Choice:
 def _as_numbers(column: Column, clues: Clues) -> Column:
     texts = column.texts
     decimal, guessed, doubt, remark = _choose("decimal", texts, clues)
-    values, unit = _in_one_unit(read_number(text, decimal or ".") for text in texts)
-    if any("%" in text for text in texts):
+    readings = [read_number(text, decimal or ".") for text in texts]
+    if not clues.unit_case:
+        readings = [found and (found[0], found[1].casefold()) for found in readings]
+    values, unit = _in_one_unit(readings)
+    if percent := any("%" in text and found for text, found in zip(texts, readings, strict=True)):
         doubt = doubt or _bare_percentage(texts, values)
     other_mark = "." if decimal == "," else ","
     grouped = any(other_mark in texts[k] for k in np.flatnonzero(~np.isnan(values)))
-    habits = Habits(decimal, bool(decimal) and grouped)
+    habits = Habits(decimal, bool(decimal) and grouped, percent=percent)
     return Column(values, unit, texts, column.codes, habits, guessed, doubt=doubt, remark=remark)
 
 
@@ -161,7 +172,8 @@ def _as_dates(column: Column, clues: Clues) -> Column:
     order, guessed, doubt, remark = _choose("dates", texts, clues)
     years = short_years(texts)
     first_year = clues.known.first_year or century_of(years)
-    values, unit = _in_one_unit(read_date(text, order or "dmy", first_year or 0) for text in texts)
+    days = map(period_start, texts) if clues.periods else texts
+    values, unit = _in_one_unit(read_date(text, order or "dmy", first_year or 0) for text in days)
     habits = Habits(dates=order, first_year=first_year)
     return Column(values, unit, texts, column.codes, habits, guessed, years, doubt, remark)
 

@@ -1,6 +1,8 @@
 """A pandas, Polars or Arrow frame, or a dict of columns, as a source."""
 
 import contextlib
+import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +16,8 @@ from descend.files.tables.arrow import ArrowCells
 from descend.files.tables.source import Numbers, Source, Texts, check_size
 from descend.files.tables.spelling import DATE, DURATION, Spelling
 from descend.files.wording import counted, listing
+
+NULLS = frozenset({"None", "nan", "NaN", "NaT", "<NA>", "--"})  # the last is NumPy's masked cell
 
 
 @dataclass(frozen=True)
@@ -37,14 +41,15 @@ class _FrameCells:
 
     def texts(self, k: int) -> Texts:
         cells = self.columns[k]
-        if _holds_text(cells):
-            with contextlib.suppress(pa.ArrowException):  # pandas may hold other things among its text
-                column = pa.table([cells.to_arrow()], [""])[0]
-                # Only pandas can write its intervals and periods as a CSV file has them.
-                if not isinstance(getattr(column.type, "value_type", None), pa.BaseExtensionType):
-                    return ArrowCells([column]).texts(0)
-        listed = cells.to_list() if isinstance(cells, nw.Series) else cells
-        return Texts.of("" if cell is None or str(cell) == "NaT" else str(cell) for cell in listed)
+        if arrow := _as_arrow(cells):
+            return arrow.texts(0)
+        return Texts.of(map(_text, cells.to_list() if isinstance(cells, nw.Series) else cells))
+
+    def order(self, k: int) -> list[str]:
+        cells = self.columns[k]
+        if arrow := _as_arrow(cells):
+            return arrow.order(0)
+        return list(map(_text, getattr(getattr(cells, "dtype", None), "categories", ())))
 
     def release(self) -> None:
         self.columns.clear()
@@ -54,14 +59,43 @@ def _holds_text(cells: Any) -> bool:
     return isinstance(cells, nw.Series) and cells.dtype in (nw.String, nw.Categorical, nw.Enum)
 
 
+def _as_arrow(cells: Any) -> ArrowCells | None:
+    if _holds_text(cells):
+        with contextlib.suppress(pa.ArrowException):  # pandas may hold other things among its text
+            column = pa.table([cells.to_arrow()], [""])[0]
+            # Only pandas can write its intervals and periods as a CSV file has them.
+            if not isinstance(getattr(column.type, "value_type", None), pa.BaseExtensionType):
+                return ArrowCells([column])
+    return None
+
+
+def _text(cell: Any) -> str:
+    """Empty for None, NaN, NaT and pandas' NA, but not for a string that reads like one."""
+    text = str(cell)
+    return "" if not isinstance(cell, str) and text in NULLS else text
+
+
+def _has_periods(cells: Any) -> bool:
+    """Also as plain objects, in a list."""
+    first = next((cell for cell in cells if _text(cell)), None) if _may_hold_objects(cells) else None
+    return type(first).__name__ == "Period"
+
+
+def _may_hold_objects(cells: Any) -> bool:
+    if isinstance(cells, nw.Series):
+        return cells.dtype in (nw.Object, nw.Unknown)
+    return not isinstance(cells, np.ndarray) or cells.dtype == object
+
+
 def _columns(given: Any) -> dict[Any, Any]:
     frame = nw.from_native(given, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         return {name: frame.get_column(name) for name in frame.columns}
     if isinstance(given, Mapping):
+        _check_indexes(given)
         return {name: _series(cells) for name, cells in given.items()}
     if isinstance(given, np.ndarray) and given.ndim == 2:
-        return dict(enumerate(given.T))
+        return dict(enumerate(map(_series, given.T)))
     raise TypeError(
         "a table must be a data frame in memory, a dict of columns, a NumPy matrix or a path, "
         f"not {type(given).__name__}"
@@ -69,7 +103,39 @@ def _columns(given: Any) -> dict[Any, Any]:
 
 
 def _series(cells: Any) -> Any:
+    """Whatever has a type of its own keeps it, and a masked cell is missing."""
+    if isinstance(cells, np.ma.MaskedArray):
+        return _unmasked(cells)
+    if isinstance(cells, pa.Array):
+        cells = pa.chunked_array([cells])
+    elif (pandas := sys.modules.get("pandas")) and isinstance(
+        cells, pandas.Index | pandas.api.extensions.ExtensionArray
+    ):
+        cells = pandas.Series(cells)
     return nw.from_native(cells, series_only=True, pass_through=True)
+
+
+def _unmasked(cells: np.ma.MaskedArray) -> np.ndarray:
+    values, mask = np.ma.getdata(cells), np.ma.getmaskarray(cells)
+    if not mask.any():
+        return values
+    if values.dtype.kind in "mM":
+        return np.where(mask, np.array("NaT", values.dtype), values)
+    exact = values.dtype.kind == "f" or (
+        values.dtype.kind in "iu" and np.abs(values[~mask]).max(initial=0) < 2**53
+    )
+    return np.where(mask, math.nan, values if exact else values.astype(object))
+
+
+def _check_indexes(given: Mapping[Any, Any]) -> None:
+    """pandas would pair the series of a dict by label, and NumPy by position."""
+    indexes = [(name, index) for name, own in given.items() if (index := _index(own)) is not None]
+    for name, index in indexes[1:]:
+        if not index.equals(indexes[0][1]):
+            raise ValueError(
+                f"the columns {indexes[0][0]!r} and {name!r} have different indexes; "
+                "pair their rows by label with pandas.DataFrame(columns), or by position with .to_numpy()"
+            )
 
 
 def is_numbered(given: Any) -> bool:
@@ -90,20 +156,29 @@ def with_target(given: Any, cells: Any) -> tuple[dict[Any, Any], Any]:
     name = "target"
     while name in columns:
         name += "_"
-    return with_column(columns, cells, name)
+    return with_column(given, cells, name)
 
 
 def with_column(given: Any, cells: Any, name: str) -> tuple[dict[Any, Any], Any]:
     """The columns with this one, and its label: `name`, if the others have names."""
-    columns, cells = _columns(given), _series(cells)
-    _check_order(next(iter(columns.values()), None), cells)
+    columns = _columns(given)
+    _check_order(given, cells)
     label = len(columns) if is_numbered(columns) else name
-    return columns | {label: cells}, label
+    return columns | {label: _series(cells)}, label
+
+
+def _index(given: Any) -> Any:
+    """The row labels of pandas, if there are any."""
+    pandas = sys.modules.get("pandas")
+    owners = given.values() if isinstance(given, Mapping) else [given]
+    return next(
+        (own.index for own in owners if pandas and isinstance(own, pandas.Series | pandas.DataFrame)), None
+    )
 
 
 def _check_order(*pair: Any) -> None:
     """Rows are paired by position, where pandas would pair them by their labels."""
-    rows, targets = (nw.maybe_get_index(own) if isinstance(own, nw.Series) else None for own in pair)
+    rows, targets = map(_index, pair)
     if rows is None or targets is None or rows.equals(targets):
         return
     if rows.symmetric_difference(targets, sort=False).empty and len(rows) == len(targets):
@@ -140,4 +215,8 @@ def frame_source(given: Any, path: Any = "frame") -> Source:
     typed = {
         k for k, c in enumerate(cells) if isinstance(c, nw.Series) and c.dtype in (nw.Categorical, nw.Enum)
     }
-    return Source(_FrameCells(cells), headings, Places(path, range(rows), "row"), has_header, typed)
+    periods = {k for k, own in enumerate(cells) if _has_periods(own)}
+    places = Places(path, range(rows), "row")
+    return Source(
+        _FrameCells(cells), headings, places, has_header, typed, marks_missing=True, periods=periods
+    )

@@ -33,6 +33,7 @@ class Layout:
     had_header: bool = True
     categories: Collection[str] = ()
     durations: bool = True  # False reads them as stored: ticks in Parquet, and dates in a workbook
+    periods: bool = True  # False leaves those of a Parquet file as counts
     multilabel: bool = False  # a LIBSVM line may have no label, though others have one
 
 
@@ -63,6 +64,9 @@ class Cells(Protocol):
 
     def texts(self, k: int) -> Texts: ...
 
+    def order(self, k: int) -> list[str]:
+        """The levels of an ordered category, as `texts` writes them. Of any other column, none."""
+
     def release(self) -> None:
         """Give back their memory, once all that is wanted has been read."""
 
@@ -73,10 +77,13 @@ class Source:
     headings: Sequence[str]  # as written
     places: Places
     has_header: bool = True
-    categorical: Collection[int] = ()  # the columns that are stored as categories
+    # The columns that are stored as categories. An ordered Arrow dictionary also gives their levels' order.
+    categorical: Collection[int] = ()
     first_rows: Spelling = field(default_factory=Spelling)  # for a column whose own cells leave it open
     comma_separated: bool = False
     notices: list[str] = field(default_factory=list)
+    marks_missing: bool = False  # a missing cell is null or empty, so that the text NA may be a level
+    periods: Collection[int] = ()  # the columns of months, quarters and so on, as `period_texts` gives them
 
     @functools.cached_property
     def names(self) -> list[str]:

@@ -16,10 +16,13 @@ from descend.files.wording import label_text
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
 # Among numbers these are missing too. Among words, as in + and -, they are categories.
 DASHES = frozenset({"-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}", ".", "..", "..."})
+DASHES |= {"*" * width for width in range(1, 17)}  # as Fortran fills a field
 PADDED_CODE = re.compile(r"0\d+")
 SECONDS_A_DAY = 86_400
 # A year ahead is as far from today as this many behind: tables have more births than maturities.
 FUTURE_WEIGHT = 3
+# Halfway, as a factor, from 1 to 100. Plain numbers beyond it are no shares or ratios.
+LARGEST_RATIO = 10
 
 Decimal = Literal["", ".", ","]
 DateOrder = Literal["", "dmy", "mdy"]
@@ -33,8 +36,12 @@ class Spelling(Struct, frozen=True, dict=True):
     missing: tuple[str, ...] = ()  # besides MISSING
 
     @functools.cached_property
+    def given_words(self) -> frozenset[str]:
+        return frozenset(clean(word).casefold() for word in self.missing)
+
+    @functools.cached_property
     def missing_words(self) -> frozenset[str]:
-        return MISSING | {clean(word).casefold() for word in self.missing}
+        return MISSING | self.given_words
 
 
 class Habits(Struct, frozen=True, omit_defaults=True):
@@ -45,6 +52,10 @@ class Habits(Struct, frozen=True, omit_defaults=True):
     dates: DateOrder = ""
     first_year: int | None = None  # of the hundred that a year of two digits may be
     clock: Literal["", "hm", "ms"] = ""  # whether 1:30 counts hours and minutes, or minutes and seconds
+    percent: bool = False  # some cells had the sign
+    largest_share: float | None = (
+        None  # in size, of a column of percentages or of numbers up to LARGEST_RATIO
+    )
 
     def __or__(self, other: "Habits") -> "Habits":
         return Habits(*(getattr(self, name) or getattr(other, name) for name in self.__struct_fields__))
@@ -93,6 +104,21 @@ _TO_PLAIN = {".": str.maketrans("", "", ", '\u2019"), ",": str.maketrans(",", ".
 
 Parsed = tuple[float, str] | None  # a value and its unit
 
+_SI_SYMBOLS = "W Wh Wp V VA A Ah Hz Pa J N Nm g t l m s eV bar Gy Sv Bq \N{GREEK CAPITAL LETTER OMEGA}"
+_SYMBOLS = {symbol.casefold(): symbol for symbol in ["", *_SI_SYMBOLS.split()]}
+_BITS_OR_BYTES = re.compile(r"([kmgtp]i?)?(b)(ps|/s|)", re.IGNORECASE)
+
+
+@functools.lru_cache(256)
+def _unit(text: str) -> str:
+    """One spelling for Kg and kg. Letter case stays where it tells milli from mega, or bits from bytes."""
+    if found := _BITS_OR_BYTES.fullmatch(text):
+        return (found[1] or "").capitalize() + found[2] + found[3].lower()
+    symbol, slash, rest = text[1:].casefold().partition("/")
+    if text.startswith(("m", "M", "p", "P")) and symbol in _SYMBOLS:
+        return text[0] + _SYMBOLS[symbol] + slash + rest
+    return text.casefold()
+
 
 def read_number(text: str, decimal: str) -> Parsed:
     """Also with grouped thousands, an accountant's minus, a currency, a unit or a per cent sign."""
@@ -101,7 +127,7 @@ def read_number(text: str, decimal: str) -> Parsed:
         return None
     signs = found["before"] + found["sign"] + found["after"]
     value = float(found["digits"].translate(_TO_PLAIN[decimal])) * (1 if signs in ("", "+") else -1)
-    unit = (found["currency"] + (found["unit"] or "").strip()).casefold()
+    unit = found["currency"].casefold() + _unit((found["unit"] or "").strip())
     if len(signs) > 1 or not math.isfinite(value):
         return None
     return (value / 100, "") if unit == "%" else (value, unit)
@@ -146,6 +172,13 @@ def read_date(text: str, order: str, first_year: int = 1969) -> Parsed:
     except ValueError:
         return None
     return (moment - _EPOCHS[moment.tzinfo is not None]).total_seconds() / SECONDS_A_DAY, DATE
+
+
+def period_start(text: str) -> str:
+    """Of a quarter or a week as pandas writes them: 2024Q3, or 2024-07-01/2024-07-07."""
+    if quarter := re.fullmatch(r"(\d{4})Q([1-4])", text):
+        return f"{quarter[1]}-{3 * int(quarter[2]) - 2:02}"
+    return text[:10] if re.fullmatch(r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d", text) else text
 
 
 def _date_match(text: str) -> re.Match[str] | None:

@@ -1,7 +1,7 @@
 """A source's columns in memory, with their cells understood."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from descend.files.examples import Places
 from descend.files.tables.column import Clues, Column, understood
 from descend.files.tables.source import Numbers, Source
-from descend.files.tables.spelling import DATE, DURATION, Habits, Spelling, is_value, read_number
+from descend.files.tables.spelling import DATE, DURATION, Habits, Spelling, clean, is_value, read_number
 from descend.files.wording import Faults, counted
 from descend.kernels.threads import parallel_map
 
@@ -45,6 +45,7 @@ class Table:
                     habits=column.habits,
                     guessed=column.guessed,
                     remark=column.remark,
+                    logged=True,
                 )
         faults.check()
         return type(self)(columns, self.places)
@@ -55,16 +56,13 @@ class Table:
         `remedy` replaces the advice about words that suits a feature.
         """
         column = self.columns[name]
-        if column.codes is not None:
-            if (words := column.by_row(column.is_word)).any():
-                cause, advice = _strays(column, words)
-                raise self.places.error(
-                    int(words.argmax()), f"the column {name!r} {cause}; {remedy or advice}"
-                )
-            if column.doubt:
-                entry, cause = column.doubt
-                row = int(np.argmax(column.codes == entry))
-                raise self.places.error(row, f"{column.texts[entry]!r} in the column {name!r} {cause}")
+        if column.codes is not None and (words := column.by_row(column.is_word)).any():
+            cause, advice = _strays(column, words)
+            raise self.places.error(int(words.argmax()), f"the column {name!r} {cause}; {remedy or advice}")
+        if column.doubt:
+            entry, cause = column.doubt
+            row = int(np.argmax(column.codes == entry))
+            raise self.places.error(row, f"{column.texts[entry]!r} in the column {name!r} {cause}")
         return column.by_row(column.values)
 
 
@@ -93,8 +91,13 @@ def read_columns(
     given: Spelling,
     usual: Spelling,
     known: Mapping[str, Habits],
+    verbatim: Collection[str] = (),
+    literal: bool = True,
 ) -> Table:
-    """`wanted` has each column's position in the source. `Clues` explains the last three."""
+    """`wanted` has each column's position in the source. `Clues` explains `given`, `usual` and `known`.
+
+    In the `verbatim` columns, words such as NA are left as they stand. `TablePreparation` explains `literal`.
+    """
     decimal = given.decimal or source.first_rows.decimal or ("." if source.comma_separated else usual.decimal)
     plain = Spelling(decimal or ".", missing=given.missing + usual.missing)
     marks = [number[0] for word in plain.missing if (number := read_number(word, plain.decimal))]
@@ -104,14 +107,24 @@ def read_columns(
 
     def read(name: str) -> Column:
         k, habits = wanted[name], known.get(name, no_habits)
+        declared = literal and k in source.categorical
         if name not in as_text:
             if typed := source.cells.typed_numbers(k):
                 return without_marks(typed, no_habits)
             as_known = given.decimal or habits.decimal in ("", plain.decimal)
-            if as_known and (values := source.cells.plain_numbers(k, plain)) is not None:
+            if as_known and not declared and (values := source.cells.plain_numbers(k, plain)) is not None:
                 return without_marks(Numbers(values), plain_habits)
-        clues = Clues(given, habits, source.first_rows, usual, source.comma_separated)
-        return understood(source.cells.texts(k), plain.missing_words, clues)
+        periods = (literal and k in source.periods) or habits.first_year is not None
+        clues = Clues(given, habits, source.first_rows, usual, source.comma_separated, periods, literal)
+        as_written = name in verbatim or (literal and source.marks_missing)
+        column = understood(
+            source.cells.texts(k), plain.given_words if as_written else plain.missing_words, clues
+        )
+        return (
+            replace(column, declared=True, order=tuple(map(clean, source.cells.order(k))))
+            if declared
+            else column
+        )
 
     def without_marks(numbers: Numbers, habits: Habits) -> Column:
         """Such as -999."""

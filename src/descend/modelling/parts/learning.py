@@ -91,7 +91,9 @@ def _reader(recipe: Recipe, names: Any, as_text: Any, seen: dict[str, Summary]) 
         for name, summary in seen.items()
     }
     spelling = usual_spelling(seen, recipe.spelling)
-    return TablePreparation(recipe.columns, recipe.has_header, spelling, recipe.roles, [], encoders, habits)
+    return TablePreparation(
+        recipe.columns, recipe.has_header, spelling, recipe.roles, [], encoders, habits, literal=True
+    )
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ def _summaries(part: Part, reader: TablePreparation, recipe: Recipe, setup: Setu
         return _Summaries({})
     if isinstance(source, Examples):
         raise ValueError(f"{part.path} is a LIBSVM file, but the first part is a table")
-    table = reader.read(source, spelling_of(setup))
+    table = reader.read_cells(source, spelling_of(setup))
     source.cells.release()
     # Its notices are given when the part is prepared.
     table = table.take(rows_with_targets(table, reader.roles, lambda notice: None))

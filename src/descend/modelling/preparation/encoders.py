@@ -149,8 +149,11 @@ def indicator(found: np.ndarray, features: int) -> Slot:
 
 def positions_among(levels: list[str], texts: list[str], match_case: bool) -> np.ndarray:
     """Each text's position, or -1. Failing its key, a number matches in any spelling, as 007 does 7."""
-    by_key = {category_key(level, match_case): k for k, level in enumerate(levels)}
-    positions = np.array([by_key.get(category_key(text, match_case), -1) for text in texts], np.int32)
+    exact = {level: k for k, level in enumerate(levels)}
+    positions = np.array([exact.get(text, -1) for text in texts], np.int32)
+    if len(others := np.flatnonzero(positions < 0)):
+        by_key = {category_key(level, match_case): k for k, level in enumerate(levels)}
+        positions[others] = [by_key.get(category_key(texts[k], match_case), -1) for k in others]
     if (positions < 0).any():
         by_number = {_as_number(level): k for k, level in enumerate(levels)} | {None: -1}
         for k in np.flatnonzero(positions < 0):

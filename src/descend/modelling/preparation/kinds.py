@@ -1,8 +1,16 @@
 """What a column holds, judged by its summary: numbers, codes, categories or identifiers."""
 
+import collections
 import re
 
-from descend.files.tables.spelling import DASHES, PADDED_CODE, any_reading, category_key, is_value
+from descend.files.tables.spelling import (
+    PADDED_CODE,
+    any_reading,
+    category_key,
+    is_blank,
+    is_value,
+    read_number,
+)
 from descend.modelling.preparation.summary import Summary
 
 # Among numbers, words are strays if they are rare. If they are of few kinds, they may be less rare.
@@ -12,18 +20,32 @@ FAILED_NUMBER = re.compile(r"[+-]?inf(inity)?|#[\w/]+[!?]", re.IGNORECASE)
 BOUND = re.compile(r"[<>≤≥]=? ?\d.*|\d+ ?(\+.*|(or )?(more|less|fewer))", re.IGNORECASE)
 # So few different texts are categories, unless no two rows share one.
 FEW_CATEGORIES = 20
+PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
+# Pairs of alleles, as in Aa, A/a and AaBB. A capital marks the dominant one.
+GENOTYPE = re.compile(r"(([a-z])[/|]?\2[ ;]?)+", re.IGNORECASE)
+
+
+def is_empty(summary: Summary) -> bool:
+    """No cell has a number or a word, and none differs from another, as * and *** would."""
+    kinds = len(summary.spellings) + (summary.spellings.total() < summary.rows)
+    return summary.missing == summary.rows and kinds < 2
 
 
 def is_numeric(summary: Summary) -> bool:
     """Even if it has stray words, which applying the preparation then reports."""
     words, few = summary.word_spellings, len(summary.spellings) <= FEW_CATEGORIES
     cells = summary.numbers + summary.words
+    if summary.declared:  # as numbers, the levels 007, 5% or 1.10 beside 1.1 would lose their names
+        texts = summary.spellings
+        return all(map(PLAIN_NUMBER.fullmatch, texts)) and len(set(map(float, texts))) == len(texts)
+    if not cells:
+        return is_empty(summary)
     if all(FAILED_NUMBER.fullmatch(word) for word in words):
         return True
     if few and all(BOUND.fullmatch(word) for word in words):
         return False
     if len(words) <= FEW_KINDS and (
-        summary.words <= LESS_RARE_SHARE * cells or len(summary.spellings.keys() - DASHES) > 3 * len(words)
+        summary.words <= LESS_RARE_SHARE * cells or len(_filled(summary)) > 3 * len(words)
     ):
         return True
     # 2,5 beside 1.5 is a number too. So is 400 g beside 2 kg, unless there are few enough to be categories.
@@ -41,9 +63,7 @@ def is_numeric(summary: Summary) -> bool:
 def is_quantity(summary: Summary) -> bool:
     """A numeric feature, and not codes: those have leading zeros, or are few and include words that recur."""
     spellings, words = summary.spellings, summary.word_spellings
-    if any(map(PADDED_CODE.fullmatch, spellings)) and not re.search(
-        "[.,]", "".join(spellings.keys() - DASHES)
-    ):
+    if any(map(PADDED_CODE.fullmatch, spellings)) and not re.search("[.,]", "".join(_filled(summary))):
         return False
     if words and len(spellings) <= min(FEW_CATEGORIES, spellings.total() / 2):
         are_levels = (spellings[w] > 1 and not (is_value(w) or FAILED_NUMBER.fullmatch(w)) for w in words)
@@ -52,11 +72,28 @@ def is_quantity(summary: Summary) -> bool:
     return is_numeric(summary)
 
 
+def _filled(summary: Summary) -> list[str]:
+    return [text for text in summary.spellings if not is_blank(text)]
+
+
 def is_identifier(summary: Summary) -> bool:
+    if summary.declared:
+        return False
     cells, categories = summary.spellings.total(), len(set(map(category_key, summary.spellings)))
     return 2 * categories > cells and (categories > FEW_CATEGORIES or categories == cells > 4)
 
 
 def matches_case(summary: Summary) -> bool:
-    """Where letter case is all that tells the texts apart, as in the genotypes AA, Aa and aa."""
-    return len(summary.categories(False)) == 1 < len(summary.categories(True))
+    """For declared levels, for genotypes, for mW beside MW, and where nothing else tells the texts apart."""
+    if summary.declared:
+        return True
+    groups = collections.defaultdict(set)
+    for text in summary.spellings:
+        groups[category_key(text)].add(category_key(text, match_case=True))
+    return any(
+        len(groups) == 1
+        or GENOTYPE.fullmatch(key)
+        or len({read_number(text, ".") for text in twins} - {None}) > 1
+        for key, twins in groups.items()
+        if len(twins) > 1
+    )

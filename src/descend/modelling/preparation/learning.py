@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from descend.files.tables.spelling import DATE, Habits, Spelling, as_date, century_around, value_text
 from descend.files.wording import Faults
 from descend.modelling.preparation.encoders import Bins, Categories, Numeric
-from descend.modelling.preparation.kinds import is_identifier, is_numeric, is_quantity, matches_case
+from descend.modelling.preparation.kinds import is_empty, is_identifier, is_numeric, is_quantity, matches_case
 from descend.modelling.preparation.splines import Spline
 from descend.modelling.preparation.summary import Summary
 from descend.modelling.preparation.table import Encoder, Roles, TablePreparation
@@ -85,6 +85,7 @@ def learn_preparation(
         match_case,
         rates=recipe.rates,
         interactions=recipe.interactions,
+        literal=True,
     )
     return preparation, left_out
 
@@ -101,13 +102,13 @@ def _habits(summary: Summary) -> Habits:
     """A column of full dates settles the century of later two-digit years too."""
     if summary.unit == DATE and (first := as_date(summary.smallest)) and (last := as_date(summary.largest)):
         return summary.habits | Habits(first_year=century_around(first.year, last.year))
-    return summary.habits
+    return summary.habits | Habits(largest_share=summary.largest_share)
 
 
 def _encoder(name: str, summary: Summary, recipe: Recipe, baseline: bool) -> Encoder | str:
     """An encoder, or why the column is left out."""
     flagged = summary.missing > 0
-    if summary.missing == summary.rows and not (name in recipe.categorical and summary.spellings):
+    if is_empty(summary) and not (name in recipe.categorical and summary.spellings):
         return "as empty"
     if name in recipe.bins:
         if summary.numbers and not any(

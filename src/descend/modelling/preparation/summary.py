@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from descend.files.tables.column import Column
-from descend.files.tables.spelling import Habits, category_key, century_of
+from descend.files.tables.spelling import LARGEST_RATIO, Habits, category_key, century_of
 
 # Each part's percentiles give the whole's to within a percent, and one part's quartiles exactly.
 SAMPLED = np.linspace(0, 1, 101)
@@ -25,7 +25,7 @@ class Summary:
     guessed: bool
     short_years: frozenset[int]
     # Of the numbers:
-    mean: float
+    mean: float  # weighted, like the deviation
     deviation: float
     smallest: float
     largest: float
@@ -33,8 +33,15 @@ class Summary:
     # Of a column that was read as text: the rows with each spelling, and the spellings that are words.
     spellings: collections.Counter[str]
     word_spellings: frozenset[str]
+    # Sums of weights: of all rows, of those with a number, and for each spelling, with "" for missing.
+    mass: float
+    number_mass: float
+    masses: collections.Counter[str]
+    declared: bool  # see `Column`
+    order: tuple[str, ...]
+    logged: bool
     overlapping: bool = False  # the ranges of some parts' numbers
-    # If they were asked for: evenly spaced order statistics, with the number of cells that each stands for.
+    # If they were asked for: evenly spaced order statistics, with the weight that each stands for.
     sample: tuple[tuple[float, float], ...] = ()
 
     @property
@@ -42,10 +49,26 @@ class Summary:
         """As a column of numbers, in which a dash is missing too."""
         return self.rows - self.numbers - self.words
 
+    @property
+    def first_level(self) -> str | None:
+        """The first that occurs, of an ordered category."""
+        return next((level for level in self.order if level in self.spellings), None)
+
+    @property
+    def largest_share(self) -> float | None:
+        """See `Habits`."""
+        if not self.numbers or self.unit:
+            return None
+        size = float(np.exp(self.largest)) if self.logged else max(-self.smallest, self.largest)
+        return size if self.habits.percent or size <= LARGEST_RATIO else None
+
     def __add__(self, other: "Summary") -> "Summary":
         """The summary of both parts' rows."""
-        numbers = self.numbers + other.numbers
-        own, theirs = self.numbers / (numbers or 1), other.numbers / (numbers or 1)
+        numbers, number_mass = self.numbers + other.numbers, self.number_mass + other.number_mass
+        own, theirs = (
+            part.number_mass / number_mass if number_mass else part.numbers / (numbers or 1)
+            for part in (self, other)
+        )
         spreads = (own**0.5 * self.deviation, theirs**0.5 * other.deviation)
         apart = self.largest < other.smallest or other.largest < self.smallest
         surer, other_way = sorted((self, other), key=lambda summary: summary.guessed)
@@ -65,63 +88,107 @@ class Summary:
             self.distinct_whole and other.distinct_whole,
             self.spellings + other.spellings,
             self.word_spellings | other.word_spellings,
+            self.mass + other.mass,
+            number_mass,
+            self.masses + other.masses,
+            self.declared or other.declared,
+            _in_order(self.order, other.order),
+            self.logged,
             self.overlapping or other.overlapping or not apart,
             self.sample + other.sample,
         )
 
     def quantiles(self, shares: Sequence[float]) -> np.ndarray:
         values, weights = np.transpose(self.sample)
-        return np.quantile(values, shares, method="inverted_cdf", weights=weights)
+        return np.quantile(values, shares, method="inverted_cdf", weights=weights if weights.any() else None)
 
-    def categories(self, match_case: bool) -> dict[str, int]:
-        """The rows of each category, under its commonest spelling, in the order of the keys."""
+    def categories(self, match_case: bool, weighted: bool = False) -> dict[str, float]:
+        """Each category's rows, or their weight, under its commonest spelling, in the order of the keys."""
         totals: collections.Counter[str] = collections.Counter()
         shown: dict[str, str] = {}
         for text, rows in sorted(self.spellings.items(), key=lambda item: (-item[1], item[0])):
-            totals[key := category_key(text, match_case)] += rows
+            key = text if self.declared else category_key(text, match_case)
+            totals[key] += self.masses[text] if weighted else rows
             shown.setdefault(key, text)
         return {shown[key]: totals[key] for key in sorted(totals)}
 
 
-def summarise(column: Column, quantiles: bool = False) -> Summary:
+def _in_order(levels: tuple[str, ...], others: tuple[str, ...]) -> tuple[str, ...]:
+    """A part may declare only the levels that it has. A new one goes before the next that both have."""
+    known, before, waiting = set(levels), {}, list[str]()
+    for level in others:
+        if level in known:
+            before[level], waiting = waiting, []
+        else:
+            waiting.append(level)
+    return (*(own for level in levels for own in (*before.get(level, ()), level)), *waiting)
+
+
+def summarise(column: Column, quantiles: bool = False, weights: np.ndarray | None = None) -> Summary:
+    """`weights` has one for each row. The counts of rows, and the range, take no notice of them."""
     rows, present = len(column.values if column.codes is None else column.codes), ~np.isnan(column.values)
-    values = column.by_row(column.values) if present.any() else np.empty(0)
-    if present.any() and not present.all():
-        values = values[column.by_row(present)]
-    spellings: collections.Counter[str] = collections.Counter()
-    words: frozenset[str] = frozenset()
-    if column.codes is not None:
+    values, own = column.by_row(column.values) if present.any() else np.empty(0), weights
+    if not present.all():
+        is_number = column.by_row(present)
+        values, own = values[is_number] if len(values) else values, None if own is None else own[is_number]
+    mass = float(rows if weights is None else weights.sum())
+    number_mass = float(len(values) if own is None else own.sum())
+    own = own if number_mass else None
+
+    spellings, words = collections.Counter[str](), frozenset[str]()
+    if column.codes is None:
+        masses = _by_text(
+            [""], np.array([rows - len(values) if weights is None else weights[~present].sum()])
+        )
+    else:
         counts = np.bincount(column.codes, minlength=len(column.texts))
-        for text, count in zip(column.texts, counts.tolist(), strict=True):
-            if text and count:
-                spellings[text] += count
+        spellings = _by_text(column.texts, counts)
+        if weights is None:
+            masses = spellings.copy()
+        else:
+            masses = _by_text(column.texts, np.bincount(column.codes, weights, len(column.texts)))
+        del spellings[""]
         words = frozenset(column.texts[k] for k in np.flatnonzero(column.is_word & (counts > 0)))
-    word_cells = sum(spellings[word] for word in words)
-    moments = _moments(values) if len(values) else (0.0, 0.0, math.inf, -math.inf, False)
-    habits, guessed, years = column.habits, column.guessed, column.short_years
-    sample = np.quantile(values, SAMPLED, method="inverted_cdf").tolist() if quantiles and len(values) else []
+    moments = _moments(values, own) if len(values) else (0.0, 0.0, math.inf, -math.inf, False)
+    sample = []
+    if quantiles and len(values):
+        sample = np.quantile(values, SAMPLED, method="inverted_cdf", weights=own).tolist()
     return Summary(
         rows,
         len(values),
-        word_cells,
+        sum(spellings[word] for word in words),
         column.unit,
-        habits,
-        guessed,
-        years,
+        column.habits,
+        column.guessed,
+        column.short_years,
         *moments,
         spellings,
         words,
-        sample=tuple((value, len(values) / len(sample)) for value in sample),
+        mass,
+        number_mass,
+        masses,
+        column.declared,
+        column.order,
+        column.logged,
+        sample=tuple((value, number_mass / len(sample)) for value in sample),
     )
 
 
-def _moments(values: np.ndarray) -> tuple[float, float, float, float, bool]:
+def _by_text(texts: list[str], amounts: np.ndarray) -> collections.Counter[str]:
+    totals: collections.Counter[str] = collections.Counter()
+    for text, amount in zip(texts, amounts.tolist(), strict=True):
+        if amount:
+            totals[text] += amount
+    return totals
+
+
+def _moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float, float, float, bool]:
     smallest, largest = float(values.min()), float(values.max())
     size = 2.0 ** (math.frexp(max(-smallest, largest))[1] - 1)  # so that no square overflows or vanishes
     scaled = values / size
     whole = largest - smallest >= len(values) - 1 and bool((values == np.round(values)).all())
     distinct = whole and bool((np.diff(np.sort(values)) > 0).all())
-    mean = float(scaled.mean())
+    mean = float(np.average(scaled, weights=weights))
     scaled -= mean
-    deviation = math.sqrt(np.square(scaled, out=scaled).mean())
+    deviation = math.sqrt(np.average(np.square(scaled, out=scaled), weights=weights))
     return size * mean, size * deviation, smallest, largest, distinct

@@ -16,12 +16,14 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from descend.files.examples import Examples
+from descend.files.tables.column import Column
 from descend.files.tables.source import Source
-from descend.files.tables.spelling import Habits, Spelling
+from descend.files.tables.spelling import MISSING, Habits, Spelling
 from descend.files.tables.table import Table, read_columns
 from descend.files.wording import Faults, first_few, listing
 from descend.modelling.preparation.encoders import Categories, Numeric, positions_among
 from descend.modelling.preparation.interactions import Factor, Interaction
+from descend.modelling.preparation.matching import as_flags, as_levels, as_quantity
 from descend.modelling.preparation.matrix import feature_matrix
 from descend.modelling.preparation.splines import Spline
 from descend.modelling.preparation.term import BASELINE, Term
@@ -58,6 +60,9 @@ class TablePreparation(Struct, frozen=True, eq=False, dict=True, tag_field="kind
     # The target is divided by the exposure, which weighs the row. Otherwise its logarithm is an offset.
     rates: bool = False
     interactions: list[tuple[str, str]] = []  # pairs of columns
+    # Cells mean what their source declares. Models of formats 1 and 2 still take a frame's NA for missing,
+    # MW for mW, 25% for 0.25 whatever training had, and a Parquet file's periods for plain counts.
+    literal: bool = False
     multilabel: ClassVar[bool] = False
 
     @functools.cached_property
@@ -133,6 +138,36 @@ class TablePreparation(Struct, frozen=True, eq=False, dict=True, tag_field="kind
         return sp.csr_array((values, (rows.astype(int), columns.astype(int))), shape=(intercept + 1,) * 2)
 
     def read(self, source: Source, given: Spelling) -> Table:
+        """The model's columns, under their names and with their meanings in training."""
+        table = self.read_cells(source, given)
+        if self.literal:
+            table = Table(
+                {name: self._matched(name, own) for name, own in table.columns.items()}, table.places
+            )
+        return table.with_logarithms(
+            e.column for e in self.encoders if isinstance(e, Numeric | Spline) and e.logged
+        )
+
+    @functools.cached_property
+    def _levels(self) -> dict[str, tuple[list[str], bool]]:
+        """Of each column that has them, and whether their letter case counts."""
+        levels = {e.column: (e.known, e.match_case) for e in self.encoders if isinstance(e, Categories)}
+        return levels | ({self.roles.target: (self.labels, self.labels_match_case)} if self.labels else {})
+
+    @functools.cached_property
+    def _as_text(self) -> set[str]:
+        """Even where new rows have only numerals."""
+        return {*self._levels, *(e.column for e in self.encoders if isinstance(e, Words))}
+
+    def _matched(self, name: str, column: Column) -> Column:
+        if name in self._levels:
+            levels, match_case = self._levels[name]
+            return as_flags(as_levels(column, levels, match_case), levels)
+        if name in self._as_text:
+            return column
+        return as_quantity(replace(column, declared=False), self.habits.get(name, Habits()))
+
+    def read_cells(self, source: Source, given: Spelling) -> Table:
         """The model's columns, under their names in training."""
         positions = self._positions(source)
         required = [*(encoder.column for encoder in self.encoders), self.roles.offset]
@@ -143,12 +178,14 @@ class TablePreparation(Struct, frozen=True, eq=False, dict=True, tag_field="kind
             names = listing([repr(name) for name in absent], 20)
             raise ValueError(f"{source.places.path} has no column {names}, which the model needs{hint}")
         needed = [*(encoder.column for encoder in self.encoders), *self.roles.names]
-        as_text = {encoder.column for encoder in self.encoders if isinstance(encoder, Categories | Words)}
-        as_text |= {self.roles.target} if self.labels else set()  # even if these rows have only numerals
         wanted = {name: positions[name] for name in needed if name in positions}
-        logged = [e.column for e in self.encoders if isinstance(e, Numeric | Spline) and e.logged]
-        return read_columns(source, wanted, as_text, given, self.spelling, self.habits).with_logarithms(
-            logged
+        verbatim = {
+            name
+            for name, (levels, _) in self._levels.items()
+            if any(own and own.casefold() in MISSING for own in levels)
+        }
+        return read_columns(
+            source, wanted, self._as_text, given, self.spelling, self.habits, verbatim, self.literal
         )
 
     def _positions(self, source: Source) -> dict[str, int]:
