@@ -168,6 +168,75 @@ def test_partitions_whose_indexes_differ_are_refused():
             descend.LinearProblem(*arguments, "squared")
 
 
+def test_row_numbers_do_not_stand_in_for_other_labels():
+    mixed = TABLE.sample(frac=0.75, random_state=0)
+    for X, y in [
+        (mixed, mixed.y),
+        (mixed, mixed.y.reset_index(drop=True)),
+        (TABLE[100:], TABLE.y[:300]),
+        (TABLE[:300], TABLE.y[100:]),
+    ]:
+        with pytest.raises(ValueError, match=r"different indexes.*put them in one frame") as refusal:
+            descend.LinearProblem(dd.from_pandas(X[FEATURES], 4), y, "squared")
+        assert "position" not in str(refusal.value)  # from_pandas sorts
+    frame = dd.from_pandas(mixed, 4)
+    assert_paired(frame[FEATURES], frame.y, frame.w)
+
+
+RENUMBERINGS = {
+    "repeated labels": lambda: table("index"),
+    "merged": lambda: table("merge"),
+    "counted anew": lambda: table("sort").reset_index(drop=True),
+    "then filtered": lambda: table("sort").reset_index(drop=True).query("day % 2 == 1"),
+    "in one partition": lambda: table("sort").repartition(npartitions=1).reset_index(drop=True),
+}
+
+
+@pytest.mark.parametrize("renumbering", RENUMBERINGS)
+def test_columns_persisted_apart_need_labels_that_tell_the_rows_apart(renumbering):
+    frame = RENUMBERINGS[renumbering]()
+    X, y = frame[FEATURES], frame.y
+    for arguments in [
+        (X.persist(), y.persist()),
+        dask.persist(X, y),
+        (2 * X.persist(), y.persist().repartition(npartitions=1)),
+        (X.persist(), y.compute()),
+        (X.persist(), y.compute().reset_index(drop=True)),
+        (X.compute(), y.persist()),
+    ]:
+        with pytest.raises(ValueError, match="put them in one frame"):
+            descend.LinearProblem(*arguments, "squared")
+    known = (targets := y.persist()).notnull()
+    with pytest.raises(ValueError, match="put them in one frame"):
+        descend.LinearProblem(X.persist().loc[known], targets.loc[known], "squared")
+    held = frame.persist()
+    with pytest.raises(ValueError, match="X and sample_weight were not persisted as one frame"):
+        descend.LinearProblem(held[FEATURES], held.y, "squared", sample_weight=frame.w.persist())
+    assert_paired(held[FEATURES], held.y, held.w)
+
+
+@pytest.mark.parametrize("scheduler", ["sync", "cluster"])
+def test_labels_of_their_own_pair_columns_that_were_persisted_apart(scheduler, request):
+    with dask.config.set(scheduler=request.getfixturevalue("client") if scheduler == "cluster" else "sync"):
+        for frame in [table(), table().clear_divisions(), table().set_index("id"), dd.from_pandas(TABLE, 1)]:
+            assert_paired(frame[FEATURES].persist(), frame.y.persist(), frame.w.compute())
+        frame = table("merge")
+        with pytest.raises(ValueError, match="not persisted as one frame"):
+            descend.LinearProblem(frame[FEATURES].persist(), frame.y.persist(), "squared")
+
+
+def test_columns_are_read_by_name_in_every_partition():
+    def parts(first, second):
+        return dd.from_map(lambda k: TABLE[200 * k : 200 * k + 200][list(second if k else first)], [0, 1])
+
+    X, both = parts("ab", "ba"), parts("ya", "ay")
+    model = estimators.Ridge(alpha=1e-9).fit(X, both, TABLE.w)
+    np.testing.assert_allclose(model.coef_, [[2, -3], [1, 0]], atol=1e-6)
+    np.testing.assert_allclose(model.predict(X)[:, 1], TABLE.a, atol=1e-6)
+    with pytest.raises(ValueError, match=r"in chunk 1: a partition of X has the columns \['a', 'w'\]"):
+        model.fit(parts("ab", "aw"), TABLE.y)
+
+
 def test_row_numbers_may_start_anew_in_each_file(tmp_path):
     table().to_csv(tmp_path / "*.csv", index=False)
     X = dd.read_csv(tmp_path / "*.csv")[FEATURES]

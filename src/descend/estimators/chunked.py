@@ -1,6 +1,7 @@
 """Dask arrays and frames as an estimator's samples, and its predictions for them."""
 
 import copy
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from descend.data import checks
 from descend.data.chunked.pieces import Piece, naming, pieces_of
-from descend.data.chunked.runs import array_or_frame, row_runs, run_lengths, run_values
+from descend.data.chunked.runs import array_or_frame, column_names, row_runs, run_lengths, run_values
 from descend.estimators.samples import Samples
 
 
@@ -73,16 +74,17 @@ def chunked_predictions(estimator: Any, method: str, X: Any) -> Any:
     model, X = _for_chunks(estimator, X), array_or_frame("X", X)
     like = getattr(model, method)(np.zeros((1, model.n_features_in_)))[:0]
     shared, runs = dask.delayed(model, traverse=False), row_runs(X)
+    predicted = dask.delayed(functools.partial(_predicted, method, column_names(X)))
     return da.concatenate(
         [
-            da.from_delayed(dask.delayed(_predicted)(shared, method, run), (rows, *like.shape[1:]), meta=like)
+            da.from_delayed(predicted(shared, run), (rows, *like.shape[1:]), meta=like)
             for run, rows in zip(runs, run_lengths(X, runs), strict=True)
         ]
     )
 
 
-def _predicted(model: Any, method: str, run: list[Any]) -> np.ndarray:
-    X = run_values(run)
+def _predicted(method: str, names: Any, model: Any, run: list[Any]) -> np.ndarray:
+    X = run_values(run, names)
     return getattr(model, method)(X if X.shape[0] else np.zeros((1, X.shape[1])))[: X.shape[0]]
 
 

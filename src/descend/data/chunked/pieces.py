@@ -12,7 +12,7 @@ from dask.sizeof import sizeof
 from descend.data import checks
 from descend.data.chunked.pairing import Pairing, Stretch, index_of, paired
 from descend.data.chunked.rounds import Chunks
-from descend.data.chunked.runs import array_or_frame, row_runs, run_values
+from descend.data.chunked.runs import array_or_frame, column_names, row_runs, run_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +43,15 @@ def pieces_of(X: Any, **columns: Any) -> Chunks:
         raise ValueError(f"X must have two dimensions, rows and columns, but has {X.ndim}")
     runs = row_runs(X)
     pairings, stretches = paired(X, runs, {name: own for name, own in columns.items() if own is not None})
-    piece = dask.delayed(functools.partial(_piece, pairings))
+    piece = dask.delayed(functools.partial(_piece, pairings, column_names(X)))
     return Chunks.of([piece(f"in chunk {k}", run, stretches[k]) for k, run in enumerate(runs)])
 
 
-def _piece(pairings: list[Pairing], place: str, run: list[Any], stretches: list[list[Stretch]]) -> Piece:
+def _piece(
+    pairings: list[Pairing], names: Any, place: str, run: list[Any], stretches: list[list[Stretch]]
+) -> Piece:
     with naming(place):
-        X = run_values(run)
+        X = run_values(run, names)
         arrays = {
             pairing.name: pairing.values(own, X.shape[0], index_of(run[0]))
             for pairing, own in zip(pairings, stretches, strict=True)

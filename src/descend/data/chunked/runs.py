@@ -1,5 +1,6 @@
 """Dask arrays and frames as runs of rows. A run is a list of the chunks that lie side by side in it."""
 
+import reprlib
 from typing import Any
 
 import dask
@@ -7,7 +8,7 @@ import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
-from descend.data.chunked.shuffles import origin
+from descend.data.chunked.shuffles import is_frame, origin
 
 
 def array_or_frame(name: str, collection: Any) -> Any:
@@ -49,8 +50,29 @@ def joined(run: list[Any]) -> Any:
     return run[0] if sp.issparse(run[0]) or np.ma.is_masked(run[0]) else np.asarray(run[0])
 
 
-def run_values(run: list[Any]) -> Any:
-    """A computed run of X, as one NumPy or SciPy matrix."""
+def column_names(collection: Any) -> Any:
+    """Those of a Dask frame, or None."""
+    return collection.columns if is_frame(collection) and collection.ndim == 2 else None
+
+
+def by_name(name: str, run: list[Any], names: Any) -> list[Any]:
+    """A computed run with its frame's columns in their declared order, to which Dask holds no partition."""
+    own = getattr(run[0], "columns", None)
+    if names is None or own is None or own.equals(names):
+        return run
+    if not (own.is_unique and len(own) == len(names) and own.isin(names).all()):
+        found, declared = (reprlib.repr(list(columns)) for columns in (own, names))
+        odd = reprlib.repr(list(own.symmetric_difference(names, sort=False)))
+        raise ValueError(
+            f"a partition of {name} has the columns {found}, but its frame declares {declared}, "
+            f"which differ in {odd}: give every partition the same names"
+        )
+    return [run[0][names]]
+
+
+def run_values(run: list[Any], names: Any) -> Any:
+    """A computed run of X, as one NumPy or SciPy matrix. `names` are its `column_names`."""
+    run = by_name("X", run, names)
     if not hasattr(frame := run[0], "columns"):
         return joined(run)
     for name, dtype in frame.dtypes.items():

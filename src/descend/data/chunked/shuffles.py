@@ -1,7 +1,8 @@
 """Finds the shuffles, which Dask's sorts, merges and groupings are made of, in a graph of tasks.
 
 Two shuffles of the same rows need not put them in the same order. Dask has no interface that shows them, so
-they are known by the names of their tasks. The tests make each kind.
+they are known by the names of their tasks, and a persisted frame by its expression's. The tests make each
+kind.
 """
 
 from collections import Counter
@@ -26,6 +27,17 @@ class Origin(NamedTuple):
 def _name(key: Any) -> str:
     """What the tasks for all chunks of one step have in common."""
     return str(key[0] if isinstance(key, tuple) else key)
+
+
+def is_frame(collection: Any) -> bool:
+    """A Dask frame or series. Importing their classes would need pandas."""
+    return hasattr(type(collection), "known_divisions")
+
+
+def persisted(collection: Any) -> set[str]:
+    """The names of the persisted frames that a Dask frame is made from. A shuffle may be hidden in each."""
+    steps = collection.expr.walk() if is_frame(collection) else ()
+    return {step._name for step in steps if type(step).__name__ == "FromGraph"}
 
 
 def origin(graph: Mapping[Any, Any], chunks: Iterable[Any]) -> Origin:
