@@ -206,9 +206,10 @@ def test_columns_persisted_apart_need_labels_that_tell_the_rows_apart(renumberin
     ]:
         with pytest.raises(ValueError, match="put them in one frame"):
             descend.LinearProblem(*arguments, "squared")
-    known = (targets := y.persist()).notnull()
-    with pytest.raises(ValueError, match="put them in one frame"):
-        descend.LinearProblem(X.persist().loc[known], targets.loc[known], "squared")
+    mask = (targets := y.persist()).notnull()
+    filtered = X.persist().map_partitions(lambda rows, mask: rows[mask.to_numpy()], mask)
+    with pytest.raises(ValueError, match="put them in one frame"):  # though X now depends on y
+        descend.LinearProblem(filtered, targets, "squared")
     held = frame.persist()
     with pytest.raises(ValueError, match="X and sample_weight were not persisted as one frame"):
         descend.LinearProblem(held[FEATURES], held.y, "squared", sample_weight=frame.w.persist())
