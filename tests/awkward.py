@@ -2,7 +2,7 @@
 
 import numpy as np
 import scipy.sparse as sp
-from oracle import Case, targets
+from oracle import LOSSES, Case, targets
 
 import descend
 
@@ -166,4 +166,28 @@ def awkward_case(kind, loss, seed):
     case = Case(X, targets(loss, X, rng), loss, l2, l1, intercept=bool(rng.random() < 0.75))
     kind(case, rng)
     case.X = sp.csr_array(case.X) if rng.random() < 0.3 else case.X
+    return case
+
+
+# Those that leave the columns' number and the constraint to the penalty, and a free column a best value.
+STRUCTURED_KINDS = [kind for kind in KINDS if kind not in (uneven_box, fewest_rows, one_column, little_noise)]
+
+
+def structured_case(seed):
+    """Awkward data with any of groups, free columns and several outputs, and always some penalty."""
+    rng = np.random.default_rng(seed)
+    kind, loss = STRUCTURED_KINDS[seed % len(STRUCTURED_KINDS)], str(rng.choice(LOSSES))
+    case = awkward_case(kind, loss, 4 * seed + int(rng.integers(1, 4)))
+    width = case.X.shape[1]
+    if loss != "multinomial" and rng.random() < 0.4:
+        case.y = np.column_stack([case.y, *(rng.permutation(case.y) for _ in range(rng.integers(1, 3)))])
+        case.y = (case.y > 0) * 1.0 if loss in CLASSIFYING else case.y
+        case.offset = None if case.offset is None else np.column_stack([case.offset] * case.y.shape[1])
+    labels = np.arange(width)
+    if not loss.startswith(("hinge", "quantile")) and rng.random() < 0.7:
+        case.groups = labels = rng.permutation(width) // rng.integers(1, min(width, 5))
+        case.l1 = case.l1 or 10.0 ** rng.uniform(-4, 0)
+    if rng.random() < 0.6:
+        penalised = labels != rng.choice(labels)
+        case.l1, case.l2 = case.l1 * penalised, case.l2 * penalised
     return case

@@ -36,6 +36,7 @@ class DualBound:
         self.dual: DualPoint | None = None  # the last that raised it
         self.allowance: Any = 0.0  # for rounding, in that one's bound
         self.correlations: np.ndarray | None = None  # of the last that was considered, shaped like w
+        self.unprovable = False  # the free columns are too many, or too nearly dependent, to be pinned
 
     def consider_plain(self, at: LinearEvaluation, pin: bool = False) -> None:
         """Try the loss's derivative at a point."""
@@ -66,6 +67,7 @@ class DualBound:
             sums = _Sums(objective, balanced, x, careful)
             self._keep(sums, sums.bound())
         else:
+            self.unprovable = True
             sums = self._consider_pinned(dual, x, free, hessian, careful)
         if pin and sums and (unheld := sums.worth_pinning(free, self.value)) is not None:
             self._consider_pinned(dual, x, unheld, hessian, careful)
@@ -82,6 +84,7 @@ class DualBound:
     ) -> "_Sums | None":
         found = None
         for pinning in pinnings(self.objective, dual, pinned, hessian):
+            self.unprovable = False
             sums = _Sums(self.objective, pinning.dual, x, careful)
             if (priced := sums.pinned_bound(pinning, pinned)) is None:
                 continue
@@ -151,7 +154,7 @@ class _Sums:
         objective, direction = self.objective, self.v
         errors = self._spread(self.error)
         if drift is not None:
-            errors += np.multiply.outer(drift, self.column_size[:-1])
+            errors += drift
         if objective.penalty.spares_columns:
             down, up = objective.open_ends
             direction = np.where(up, 1.0, np.where(down, -1.0, direction))
@@ -179,7 +182,7 @@ class _Sums:
             return None
         cost, drift = last_move
         # The move also changes the rows' terms by x times what it does to the correlations.
-        moved = np.where(pinned, np.abs(self.v), np.multiply.outer(drift, self.column_size[:-1]))
+        moved = np.where(pinned, np.abs(self.v), drift)
         cost = cost / len(drift) if self.objective.loss.per_class else cost
         cost = cost + np.vecdot(moved, np.abs(self.objective.coefficients(self.x)))
         cost = self.objective.per_problem(cost)

@@ -178,7 +178,7 @@ class Pinning:
     def last_move(
         self, correlations: np.ndarray, errors: np.ndarray, x: np.ndarray
     ) -> tuple[Any, Any] | None:
-        """For each output, what the second move may add to the rows' gaps at x, and its root mean square.
+        """For each output, what the second move may add to the rows' gaps at x, and to each correlation.
 
         The correlations are those of `dual`, laid out as storages take them. None if it may leave the domain.
         """
@@ -190,17 +190,16 @@ class Pinning:
         steps /= self._factors
         energy = np.vecdot(steps, residuals)
         longest = steps.reshape(-1, self.side).max(axis=0) * self.scale[: self.side]
-        steepness, extremes = objective.data.total(
+        steepness, squares, moves = objective.data.total(
             _reach, self.slack, self.dual, objective.point(x), self.frame[0], longest
         )
-        move, widest = np.max(extremes, axis=0)
-        if not move <= LONGEST_MOVE:
+        if not np.max(moves) <= LONGEST_MOVE:
             return None
         # Both by Cauchy-Schwarz in the metric of the slack.
-        drift, outputs = np.sqrt(energy * widest), objective.data.outputs
+        drift, outputs = np.sqrt(np.outer(energy, squares[:-1])), objective.data.outputs
         if objective.loss.per_class:
-            return math.sqrt(energy[0] * np.sum(steepness)), np.full(outputs, drift[0])
-        return np.sqrt(energy * steepness).reshape(outputs), drift.reshape(outputs)
+            return math.sqrt(energy[0] * np.sum(steepness)), np.repeat(drift, outputs[0], axis=0)
+        return np.sqrt(energy * steepness).reshape(outputs), drift.reshape(*outputs, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,8 +235,8 @@ def _correlations(block: Block, slack: _Slack) -> np.ndarray:
 
 def _reach(
     block: Block, slack: _Slack, moved: DualPoint, point: Point, centre: np.ndarray, longest: np.ndarray
-) -> tuple[Any, list[list[float]]]:
-    """How steep the rows' gaps are along a move; then the largest share of slack used, and the most slack.
+) -> tuple[Any, np.ndarray, list[float]]:
+    """How steep the rows' gaps are along a move; the columns' squares times slack; the most of it used.
 
     No entry of the move's direction, in centred columns, is beyond `longest`.
     """
@@ -249,4 +248,5 @@ def _reach(
     moves = by_row(change, maths.where(before > 0, before / now, 0.0))
     slopes = loss.gap_slopes(block.y, block.margins(point), u, now)
     steepness = maths.weighted_sum(block.weights, maths.where(before > 0, before * slopes**2, 0.0))
-    return steepness, [[float(moves.max()), float(before.max())]]
+    widest = maths.row_maximum(before.reshape(len(block), -1))[:, 0]  # over the outputs
+    return steepness, block.matrix.moments(block.weights * widest)[1], [float(moves.max())]

@@ -60,6 +60,8 @@ class ActiveSet:
 
         It may stop sooner, once the steps have shrunk by the factor `accuracy`.
         """
+        if not self.side:  # the kernels check no bounds
+            return
         self._use_ridge(penalty.curvature)
         if self.side > SMALL_FACE and self._is_stale(free_at(penalty, y), y, gradient, penalty):
             if self._by_coordinate_descent(penalty, y, gradient, accuracy, enough):

@@ -21,11 +21,21 @@ def affordable(objective: LinearObjective, side: int, count: int = 1) -> bool:
     return side <= LARGEST_SIDE and count * side**2 <= room
 
 
+def has_blocks(objective: LinearObjective) -> bool:
+    """Whether the penalty ties outputs whose curvatures differ, and a matrix for each is affordable."""
+    loss, outputs = objective.loss, math.prod(objective.data.outputs)
+    if outputs < 2 or objective.batch or objective.penalty.smooth or loss.per_class or loss.quadratic:
+        return False
+    return affordable(objective, objective.shape[-1], outputs)
+
+
 def matrix_cost(objective: LinearObjective) -> float:
     """Of forming and factoring a `MatrixHessian`. Infinite where it is not affordable."""
     side, pairs = objective.shape[-1], 1
     if objective.loss.per_class:
         side, pairs = math.prod(objective.shape), math.comb(objective.shape[0], 2)
+    elif has_blocks(objective):
+        pairs = objective.shape[0]
     if not affordable(objective, side):
         return math.inf
     return forming_cost(objective, pairs * objective.data.rows, side**3)

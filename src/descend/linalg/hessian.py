@@ -52,6 +52,19 @@ def coupled(pairs: list[np.ndarray], classes: int) -> np.ndarray:
     return blocks.reshape(classes * side, -1)
 
 
+def _curve_common_shifts(matrix: np.ndarray, objective: LinearObjective) -> None:
+    """Softmax ignores a shift of all classes' intercepts, or of all their coefficients of a free column.
+
+    The gradient is 0 along such a shift, so curvature there changes no step, but keeps rounding from one.
+    """
+    classes, side = objective.shape
+    free = np.ones(side, bool)
+    free[: objective.data.width] = np.logical_and(*objective.open_ends).all(axis=0)
+    blocks, columns = matrix.reshape(classes, side, classes, side), np.flatnonzero(free)
+    least = matrix.diagonal().reshape(classes, side).min(axis=0)
+    blocks[:, columns, :, columns] += least[columns, None, None] / classes
+
+
 class Hessian:
     exact = False  # it is the whole Hessian in float64, and solves with it are exact
     ridge: np.ndarray  # the penalty's share of the diagonal
@@ -150,10 +163,8 @@ class MatrixHessian(Hessian):
         grams = self._grams(at, sampling, rough, Grams.PAIRS if loss.per_class else Grams.SHARED)
         matrices = [symmetric(gram, self._units) for gram in grams]
         matrix = coupled(matrices, objective.shape[0]) if loss.per_class else matrices[0]
-        if loss.per_class and objective.intercept:
-            # Moving all intercepts together changes nothing. Curvature there keeps them from drifting.
-            corner = matrix.reshape(objective.shape * 2)[:, -1, :, -1]
-            corner += corner.diagonal().min() / len(corner)
+        if loss.per_class:
+            _curve_common_shifts(matrix, objective)
         shared = len(self.ridge) > 1 and not loss.quadratic
         self.shares: Any = self._output_shares(at) if shared else 1.0
         self.exact = sampling is None and not rough and not shared
@@ -215,9 +226,12 @@ class MatrixHessian(Hessian):
         matrix = np.zeros((basis.shape[0],) * 2)
         shares = np.broadcast_to(self.shares, (len(self.ridge), 1))
         for row, part in self._basis_parts(basis, problem):
-            matrix += shares[row] * (part @ (part @ self.matrix).T)
+            matrix += shares[row] * (part @ (part @ self._matrix_of(row)).T)
             matrix[np.diag_indices_from(matrix)] += part.power(2) @ self.ridge[row]
         return matrix
+
+    def _matrix_of(self, output: int) -> np.ndarray:
+        return self.matrix
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
         if not self._factors:
@@ -247,6 +261,37 @@ class MatrixHessian(Hessian):
             if updated.diagonal().min() > 0:
                 self.matrix, self.active_set = updated, ActiveSet(updated)
                 self.exact, self._factors = False, []
+
+
+class BlockHessian(MatrixHessian):
+    """The exact Hessian of outputs that only the penalty ties: `matrix` stacks a block for each.
+
+    It offers what such a penalty's subproblem needs, which is products and no solves.
+    """
+
+    exact, shares = True, 1.0
+
+    def __init__(self, objective: LinearObjective, at: LinearEvaluation) -> None:
+        Hessian.__init__(self, objective)
+        grams = self._grams(at, None, False, Grams.EACH)
+        self.matrix = np.array([symmetric(gram, self._units) for gram in grams])
+        self._diagonals = np.einsum("kjj->kj", self.matrix)  # a view
+        floor = self._floor(at, max(float(gram[-1, -1]) for gram in grams))
+        np.maximum(self._diagonals, floor, out=self._diagonals)
+
+    def damp(self, curvature: float) -> None:
+        self._diagonals += curvature * self._units**2
+        self.exact = False
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        return self._diagonals + self.ridge
+
+    def times(self, change: np.ndarray) -> np.ndarray:
+        return (self.matrix @ change[..., None])[..., 0] + self.ridge * change
+
+    def _matrix_of(self, output: int) -> np.ndarray:
+        return self.matrix[output]
 
 
 def _cross_products(block: Block, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:

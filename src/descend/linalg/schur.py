@@ -45,7 +45,7 @@ def schur_cost(objective: LinearObjective) -> float:
     data, loss, penalty = objective.data.in_memory, objective.loss, objective.penalty
     if not data or data.matrix.dense or data.entries > LONGEST_ROW * data.rows or data.outputs:
         return math.inf
-    if not (penalty.smooth and penalty.least_curvature and not loss.needs_smoothing):
+    if not penalty.smooth or loss.needs_smoothing:
         return math.inf
     levels = _levels(data).stop - _levels(data).start
     side = data.width + 1 - levels
@@ -80,14 +80,16 @@ class SchurHessian(Hessian):
         curvatures = np.concatenate(data.total(Block.listed_curvatures, at.loss, at.point, passes=0))
         weighted = by_level.copy()
         weighted.data = weighted.data * curvatures[weighted.indices]
-        self.pivots = weighted.multiply(by_level).sum(axis=1) + self.ridge[0, self.levels]
+        floor = self._floor(at, float(curvatures.sum()))[0]  # for free columns that no row curves
+        self.pivots = np.maximum(weighted.multiply(by_level).sum(axis=1), floor[self.levels])
+        self.pivots += self.ridge[0, self.levels]
         self.products = (weighted @ with_ones)[:, : len(self.others)].sorted_indices()
         side = len(self.others)
         terms = (rest, curvatures), (MemoryMatrix.of(self.products), -1 / self.pivots)
         own, removed = parallel_map(_outer_products, terms)
-        diagonal = own.diagonal()[:side] + self.ridge[0, self.others]
+        diagonal = np.maximum(own.diagonal()[:side], floor[self.others]) + self.ridge[0, self.others]
         upper = np.add(own[:side, :side], removed[:side, :side], out=np.empty((side, side), np.float32))
-        complement = np.maximum(diagonal + removed.diagonal()[:side], ROUGH_DAMPING * diagonal + 1e-300)
+        complement = np.maximum(diagonal + removed.diagonal()[:side], ROUGH_DAMPING * diagonal)
         self.factor = Factor(upper, complement, ROUGH_DAMPING)
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:

@@ -195,7 +195,7 @@ class Auto(LinearMethod):
         for found in engine.iterates(x):
             x = found.x
             yield found
-        if isinstance(first, SDCA) and not engine.finished:
+        if isinstance(first, SDCA) and not (engine.finished or engine.stationary):
             run.reason = f"SDCA had slowed down after {run.meter.passes:.0f} passes"
             newton = _engine(problem, run, Newton())
             newton.bound = engine.bound

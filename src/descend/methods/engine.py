@@ -57,6 +57,13 @@ class Engine:
         close = objectives - self.bound.value <= 1.5 * allowance
         return bool(self.tol and np.all(self.proved | (close & (allowance > self.tol * abs(objectives)))))
 
+    @property
+    def stationary(self) -> bool:
+        """Whether the free columns allow no proof, and the gradient is as small as `stationary` asks."""
+        if not (self.bound.unprovable and self.last and self.run.tol):
+            return False
+        return self.problem.is_stationary(self.last, math.nan, math.nan, self.run.tol)
+
     def goal(self, objectives: Any) -> Any:
         """The gap to reach, as far as is known."""
         return np.minimum(self.tol, self.aim) * abs(objectives)

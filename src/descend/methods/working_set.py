@@ -84,11 +84,12 @@ class WorkingSet(Engine):
                 tol = max(LOOSELY * gap, tol)
             engine.tol = min(tol, gap / 3)
             x = yield from self._solve(engine, x, columns)
-            if engine.last is None or not self._prove(engine, x):
+            if engine.last is None:
                 return
+            correlations = self._prove(engine, x)
             yield self.report(LinearValue(x, engine.last.objective, UNKNOWN, engine.last.objectives), 0)
-            assert self.last is not None and self.bound.correlations is not None
-            correlations, solved, trusted = self.bound.correlations, engine.finished and engine.tol > 0, True
+            assert self.last is not None
+            solved, trusted = engine.finished and engine.tol > 0, True
             gaps = (self.last.objectives - self.bound.value) / np.maximum(abs(self.last.objectives), 1e-300)
             gap = min(float(np.max(gaps)), 1.0)
             if warm.on_path:
@@ -125,15 +126,18 @@ class WorkingSet(Engine):
                 yield Iterate(x, found.steps, True, known, self.total_bound)
         return x if engine.last is None else widened(engine.last.x)
 
-    def _prove(self, engine: Engine, x: np.ndarray) -> bool:
-        """Take the set's dual point to all columns. False if there is none."""
+    def _prove(self, engine: Engine, x: np.ndarray) -> np.ndarray:
+        """Take the set's dual point to all columns. Returns their correlations, even without a proof."""
         problem, dual = self.problem, engine.bound.dual
+        self.bound.correlations = None
         if dual is None:
             self.bound.consider_plain(problem.evaluate(x), pin=problem.has_open_end)
         else:
             u = np.concatenate(engine.problem.data.total(dual_point.row_values, dual, passes=0))
             self.bound.consider(Given(problem.loss, u), x, pin=problem.has_open_end)
-        return self.bound.correlations is not None
+        if self.bound.correlations is None:
+            return problem.coefficients(loss_correlations(problem, problem.evaluate(x)))
+        return self.bound.correlations
 
     def _choose(self, x: np.ndarray, v: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, bool, bool]:
         """The next set, whether `columns` lacks one that should move, and whether the next has them all."""

@@ -12,6 +12,7 @@ from descend.problems.custom import CustomProblem
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Certificate, Problem
 from descend.solve.minimize import minimize
+from descend.solve.result import no_result_on_interrupt
 
 # The relative slack that is left in a gap, at most, where the problem can be solved.
 TIGHTNESS = 1e-10
@@ -45,6 +46,7 @@ def _certificate(objective: float, bound: float) -> Certificate:
     return Certificate(objective - bound, bound) if bound <= objective else Certificate(math.inf, -math.inf)
 
 
+@no_result_on_interrupt()
 def _lower_bound(problem: LinearProblem, x: np.ndarray) -> float:
     at = problem.evaluate(problem.prox(x, 0.0))
     bound = problem.lower_bound(at)

@@ -1,7 +1,7 @@
 """Choose the strength of a penalty by its loss on held-out folds."""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from descend.problems.linear import LinearProblem
 from descend.solve.folds import Fold, checked_folds
 from descend.solve.minimize import minimize
 from descend.solve.path import MOST_POINTS, Path, checked_strengths, path, require_penalised, strongest
-from descend.solve.result import Result, Status
+from descend.solve.result import Result, Status, no_result_on_interrupt
 from descend.terms.arguments import whole
 
 T = TypeVar("T")
@@ -70,7 +70,8 @@ def cross_validate(
     """
     found = held_out(problem, strengths, folds, rule, **options)
     start = np.mean([fits[int(np.argmax(found.strengths == found.strength))].x for fits in found.paths], 0)
-    result = minimize(problem.scaled(found.strength), **options | {"x0": start})
+    with no_result_on_interrupt():
+        result = minimize(problem.scaled(found.strength), **options | {"x0": start})
     return CrossValidation(**vars(found), result=result)
 
 
@@ -106,11 +107,30 @@ def held_out(
         mean = np.average(losses, axis=0, weights=shares)
         variance = np.average((losses - mean) ** 2, axis=0, weights=shares)
     mean[np.isnan(mean)] = np.inf
+    if np.isinf(mean).all():
+        raise ValueError(_why_all_infinite(problem, folds, paths, np.array(losses)))
     std_error = np.sqrt(variance / max(len(folds) - 1, 1))
     best = int(mean.argmin())
-    allowed = mean[best] + (np.nan_to_num(std_error[best]) if rule == "1se" else 0.0)
+    allowed = mean[best] + (std_error[best] if rule == "1se" and np.isfinite(std_error[best]) else 0.0)
     chosen = float(strengths[mean <= allowed].max())
     return HeldOut(strengths, np.array(losses), mean, std_error, chosen, list(paths))
+
+
+def _why_all_infinite(
+    problem: LinearProblem, folds: list[Fold], paths: Sequence[Path], losses: np.ndarray
+) -> str:
+    """Names the row that is to blame at the strongest penalty, found by bisection."""
+    strongest_tried = int(np.argmax(paths[0].strengths))
+    fold = int(np.argmin(np.isfinite(losses[:, strongest_tried])))
+    rows, x = folds[fold][1], paths[fold][strongest_tried].x
+    with np.errstate(all="ignore"):
+        while len(rows) > 1:
+            first, second = np.array_split(rows, 2)
+            rows = second if np.isfinite(problem.value(x, first)) else first
+    return (
+        f"the held-out loss is infinite at every strength, so none can be chosen: the prediction for row "
+        f"{rows[0]}, which fold {fold} holds out, overflows. Look for an extreme value in that row"
+    )
 
 
 def each_fold(

@@ -17,7 +17,7 @@ from descend.problems.linear import LinearProblem
 from descend.problems.problem import Certificate, Problem
 from descend.solve.history import History, Row
 from descend.solve.loop import Loop
-from descend.solve.result import Guarantee, Interrupted, Result, Status
+from descend.solve.result import Guarantee, Interrupted, Result, Status, no_result_on_interrupt
 from descend.solve.stopping import GRACE, Stop, StoppingRule
 
 # Of several parts' statuses, the one that comes last here stands for the whole.
@@ -161,10 +161,8 @@ class Fit:
             tol = min(max(self.tol / 10, 1e-9), 1e-4) if self.tol else 1e-7
             seconds = min(self.max_seconds / 4, max(self.deadline - time.perf_counter(), 0.0) + GRACE / 2)
             reference = Fit(Auto(), tol, REFERENCE_PASSES, max_seconds=seconds)
-            try:
+            with no_result_on_interrupt():
                 result = reference.solve(problem, problem.start(None))
-            except Interrupted:
-                raise KeyboardInterrupt from None
             return result.certificate.lower_bound if result.certificate else -math.inf
 
         return reference_solve

@@ -11,6 +11,7 @@ import numpy as np
 
 from descend.data.meter import OutOfBudget, spend
 from descend.kernels.jit import winding_up
+from descend.kernels.threads import stop_if_abandoned
 from descend.methods.protocol import Iterate, Method, Promise, Run
 from descend.objective import UNKNOWN, Evaluation
 from descend.problems.problem import BadReturn, BlownUp, NotFinite, Problem
@@ -110,6 +111,7 @@ class Loop:
             try:
                 iterates = iter(self.method.iterates(self.problem, self.latest.x.copy(), run))
                 while not opened or run.steps < run.max_steps:
+                    stop_if_abandoned()
                     try:
                         found = next(iterates)
                     except StopIteration:

@@ -13,6 +13,7 @@ import numpy as np
 from descend import report
 from descend.data import checks
 from descend.data.meter import Meter, OutOfBudget
+from descend.kernels.threads import stop_if_abandoned
 from descend.methods import auto
 from descend.methods.protocol import Run, WarmStart
 from descend.objective import LinearValue
@@ -21,7 +22,7 @@ from descend.problems.problem import Certificate
 from descend.solve.fit import Fit
 from descend.solve.history import COLUMNS
 from descend.solve.minimize import fitting, minimize
-from descend.solve.result import Result, Status
+from descend.solve.result import Result, Status, no_result_on_interrupt
 from descend.terms.arguments import whole
 
 MOST_POINTS = 10_000
@@ -66,7 +67,7 @@ def path(problem: LinearProblem, strengths: Any = 30, **options: Any) -> Path:
     strengths = checked_strengths(problem, strengths)
     x0 = options.pop("x0", None)
     falling = np.unique(strengths)[::-1]
-    with fitting(problem, **options) as fit:
+    with no_result_on_interrupt(), fitting(problem, **options) as fit:
         results = _Solver(problem, fit, problem.start(x0)).solve(falling)
     return Path((results[strength] for strength in strengths.tolist()), strengths)
 
@@ -103,7 +104,8 @@ def strongest(problem: LinearProblem) -> float:
     if len(free := np.flatnonzero(penalty.lost_in(np.zeros(problem.data.width), 0.0))):
         # What the free columns explain is not for the others to explain.
         narrow = problem.on_columns(free)
-        x[..., np.append(free, -1)[: narrow.shape[-1]]] = minimize(narrow, tol=1e-10).x
+        with no_result_on_interrupt():
+            x[..., np.append(free, -1)[: narrow.shape[-1]]] = minimize(narrow, tol=1e-10).x
     gradient = problem.coefficients(problem.gradient(x))
     correlations = penalty.smooth_gradient(problem.coefficients(x)) - gradient
     levels = penalty.entry_levels(correlations, 0 * correlations)
@@ -132,9 +134,17 @@ class _Solver:
                     continue
             strength = float(left[0])
             scaled = self.problem.scaled(strength)
-            start = scaled.start(self._predicted(left[:1], MOST_DEGREE)[0])
-            self.results[strength] = self.fit.solve(scaled, start)
+            self.results[strength] = self.fit.solve(scaled, self._start(scaled, strength))
         return self.results
+
+    def _start(self, scaled: LinearProblem, strength: float) -> np.ndarray:
+        """The predicted solution, unless the last one is better: collinear columns' paths are not smooth."""
+        start = scaled.start(self._predicted(np.array([strength]), MOST_DEGREE)[0])
+        last = next(reversed(self.results.values()), None)
+        if last is None or np.array_equal(start, last.x):
+            return start
+        # A weaker penalty only lowers the last point's objective.
+        return start if scaled.value(start) <= last.objective else scaled.start(last.x)
 
     def _next_strengths(self, left: np.ndarray) -> np.ndarray:
         strengths = left[: self.together]
@@ -155,6 +165,7 @@ class _Solver:
             return 0
         with run.meter.running(), contextlib.suppress(OutOfBudget):
             for found in engine.iterates(batch.prox(starts, 0.0)):
+                stop_if_abandoned()
                 run.steps += found.steps
         if self.warm.correlations is not None:
             self.correlations = list(zip(strengths.tolist(), self.warm.correlations, strict=True))

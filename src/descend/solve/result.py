@@ -1,9 +1,10 @@
 """What a fit returns."""
 
+import contextlib
 import enum
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
@@ -164,3 +165,12 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Result) -> None:
         super().__init__(result)
         self.result = result
+
+
+@contextlib.contextmanager
+def no_result_on_interrupt() -> Iterator[None]:
+    """For fits of other problems than the caller's, such as a fold: their bounds do not hold for it."""
+    try:
+        yield
+    except Interrupted:
+        raise KeyboardInterrupt from None

@@ -7,8 +7,8 @@ import numpy as np
 
 from descend.data.block import Sampling
 from descend.data.dataset import Dataset
-from descend.linalg.costs import affordable, forming_cost, matrix_cost
-from descend.linalg.hessian import Hessian, MatrixHessian
+from descend.linalg.costs import affordable, forming_cost, has_blocks, matrix_cost
+from descend.linalg.hessian import BlockHessian, Hessian, MatrixHessian
 from descend.linalg.lbfgs import SecantPairs
 from descend.linalg.newton_step import newton_target
 from descend.linalg.preconditioner import BlockPreconditioner
@@ -42,7 +42,7 @@ DEAREST_SCHUR = 100  # sweeps, which is what conjugate gradients need on one-hot
 def cheapest_hessian(objective: LinearObjective) -> str:
     """The `hessian` setting of `Newton` that should solve this problem soonest."""
     cheap = CHEAP_ONCE if objective.loss.quadratic else CHEAP
-    if matrix_cost(objective) <= cheap and _one_matrix_is_exact(objective):
+    if matrix_cost(objective) <= cheap and _has_exact_form(objective):
         return "exact"
     preconditioned = objective.penalty.smooth and affordable(objective, objective.shape[-1])
     if preconditioned or matrix_cost(objective) < math.inf or eliminates(objective):
@@ -56,8 +56,10 @@ def eliminates(objective: LinearObjective) -> bool:
     return cost > 2 * CHEAP and schur_cost(objective) < min(cost / 2, DEAREST_SCHUR)
 
 
-def _one_matrix_is_exact(objective: LinearObjective) -> bool:
-    return not objective.data.outputs or objective.loss.per_class or objective.loss.quadratic
+def _has_exact_form(objective: LinearObjective) -> bool:
+    """Whether one matrix is the Hessian of all outputs, or else each can have its own."""
+    loss = objective.loss
+    return not objective.data.outputs or loss.per_class or loss.quadratic or has_blocks(objective)
 
 
 class Curvature:
@@ -67,7 +69,7 @@ class Curvature:
         self.tol = tol  # the fit's relative gap, beyond which a subproblem need not be solved
         self.objective, self.kind, self.run, self.warm = objective, kind, run, run.warm
         data, self.cost = objective.data, matrix_cost(objective)
-        self.can_be_exact = kind != "sweeps" and self.cost < math.inf and _one_matrix_is_exact(objective)
+        self.can_be_exact = kind != "sweeps" and self.cost < math.inf and _has_exact_form(objective)
         self.sample = max(SMALLEST_SAMPLE, SAMPLE_PER_COLUMN * data.width)
         if data.remote:
             # A better Hessian saves rounds, and one that costs about a sweep is cheap beside them.
@@ -98,8 +100,8 @@ class Curvature:
             if not (isinstance(hessian, MatrixHessian) and permanent and memory and memory.matrix.dense):
                 return
             hessian.move_to(objective, at, places)
-        elif isinstance(hessian, SchurHessian):
-            return  # its factor includes the last penalty
+        elif isinstance(hessian, SchurHessian | BlockHessian):
+            return  # the one's factor includes the last penalty, and BFGS cannot correct the other
         elif permanent or (
             hessian.objective.shape == objective.shape and self.kind == "sampled" and not objective.batch
         ):
@@ -123,8 +125,7 @@ class Curvature:
             return
         self.hessian = self.warm.hessian = None  # freed before the next is formed
         if exact or self.kind == "exact":
-            centred = self._centred_data
-            self.hessian = SplitHessian(objective, at, centred) if centred else MatrixHessian(objective, at)
+            self.hessian = self._exact(at)
         elif self.kind == "sweeps":
             self.hessian = SweepHessian(objective, at)
         else:
@@ -133,6 +134,12 @@ class Curvature:
             self.pairs.clear()
         self.formed_at, self.age = at, 0
         self.warm.hessian, self.warm.pairs = self.hessian, self.pairs
+
+    def _exact(self, at: LinearEvaluation) -> MatrixHessian:
+        objective, centred = self.objective, self._centred_data
+        if has_blocks(objective):
+            return BlockHessian(objective, at)
+        return SplitHessian(objective, at, centred) if centred else MatrixHessian(objective, at)
 
     @functools.cached_property
     def _centred_data(self) -> Dataset | None:
@@ -266,7 +273,7 @@ class Curvature:
             self.kind, self.lifetime = "exact", 0
         elif self.sample < objective.data.rows:
             self.sample *= 4
-        elif not (objective.batch or objective.penalty.smooth or _one_matrix_is_exact(objective)):
+        elif not (objective.batch or objective.penalty.smooth or _has_exact_form(objective)):
             self.kind = "sweeps"  # the penalty ties outputs whose curvatures differ too much for one matrix
         else:
             return False

@@ -26,6 +26,7 @@ from descend.certificate.correction import Correction
 from descend.certificate.estimates import estimated_plain_gap
 from descend.linalg.costs import matrix_cost
 from descend.linalg.hessian import MatrixHessian
+from descend.linalg.schur import SchurHessian
 from descend.linalg.sweep_hessian import SweepHessian
 from descend.methods.engine import Engine, LinearMethod, require_linear
 from descend.methods.newton import compiled, line_search, rough
@@ -147,6 +148,8 @@ class NewtonEngine(Engine):
                 return
             if abs(gain) <= OBJECTIVE_NOISE and self.at_rounding:
                 return
+            if curvature.kind == "sweeps" and self.stationary:
+                return  # each further digit would cost as many passes as the first
             if progress.idle >= IDLE_STEPS or self._is_slow():
                 if curvature.sharpen():
                     self.run.method, progress = Newton(curvature.kind), _Progress()
@@ -207,6 +210,8 @@ class NewtonEngine(Engine):
         problem, curvature = self.problem, self.curvature
         if not problem.loss.has_conjugate:
             return target
+        if self._penalised_columns_lag(at):
+            return target
         self.waited += 1
         unpenalised = problem.penalty.absent and not problem.penalty.constrained and at.loss is problem.loss
         if not unpenalised and not curvature.is_exact_at(at) and self._exact_hessian_pays(at):
@@ -225,6 +230,14 @@ class NewtonEngine(Engine):
             # Pinning is dear, so a smooth loss tries it only at the 1st, 2nd, 4th, 8th, ... call.
             self.bound.consider_plain(at, pin=problem.has_open_end)
         return target
+
+    def _penalised_columns_lag(self, at: LinearEvaluation) -> bool:
+        """Whether pinning is the only proof at hand, and l2 would leave its gap open for now."""
+        problem, penalty, curvature = self.problem, self.problem.penalty, self.curvature
+        mixed = penalty.smooth and penalty.most_curvature and problem.has_open_end
+        if not (mixed and isinstance(curvature.hessian, SchurHessian)):
+            return False
+        return bool(estimated_plain_gap(problem, at) > self.goal(at.objectives))
 
     def _falls_short(self) -> bool:
         """Whether there is a bound, but not a good enough one."""

@@ -122,7 +122,7 @@ class SDCAEngine(Engine):
                 self.rows = unsettled(epochs, visited) if epoch % FULL_EVERY else self.weighted
             at = self._judge(epochs, x, objective, self._extrapolated(abs(row_gap)), epoch)
             yield self.report(at, 1) if at else Iterate(x, 1, True, None, self.total_bound)
-            if self.finished:
+            if self.finished or (at and self.stationary):
                 return
 
             catalyst.estimates.append(self.estimate)
