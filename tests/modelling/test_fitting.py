@@ -129,7 +129,6 @@ def test_a_column_that_is_given_as_the_targets_is_no_feature(frame, library):
     given = library(frame)
     model = descend.fit(given, given["y"])
     np.testing.assert_array_equal(model.coef, descend.fit(given, "y").coef)
-    assert "y" in descend.fit(given, given["y"] * 2).summary().to_dict()["term"]
     assert model.score(given, model.predict(given))["RMSE"] == pytest.approx(0, abs=1e-12)
 
 

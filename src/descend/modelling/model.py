@@ -102,6 +102,8 @@ class Model(Predictor):
             ) from None
 
     def _labelled(self, data: Examples, y: Any) -> Examples:
+        if np.ma.is_masked(y):
+            raise ValueError("y has masked cells; leave out those rows")
         y, rows = np.asarray(y.toarray() if hasattr(y, "toarray") else y), data.X.shape[0]
         shape = (rows, len(self.class_names)) if self.preparation.multilabel else (rows,)
         if y.shape != shape:

@@ -144,19 +144,29 @@ def is_numbered(given: Any) -> bool:
     return labels == list(range(len(labels)))
 
 
-def with_target(given: Any, cells: Any) -> tuple[dict[Any, Any], Any]:
-    """The columns with these cells among them, and their label.
+def some_rows(columns: dict[Any, Any], rows: np.ndarray) -> dict[Any, Any]:
+    """Of the columns that `with_target` gave."""
+    return {
+        name: cells[rows]
+        if isinstance(cells, nw.Series | np.ndarray)
+        else [cells[row] for row in rows.tolist()]
+        for name, cells in columns.items()
+    }
+
+
+def with_target(given: Any, cells: Any) -> tuple[dict[Any, Any], Any, bool]:
+    """The columns with these cells among them, their label, and whether they were added, as the last.
 
     In `fit(frame, frame.y)` they are there already, and a copy would be predicted from the original.
     """
     columns, name = _columns(given), getattr(cells, "name", None)
     namesake = nw.to_native(columns.get(name), pass_through=True)
     if type(namesake) is type(cells) and name is not None and namesake.equals(cells):
-        return columns, name
+        return columns, name, False
     name = "target"
     while name in columns:
         name += "_"
-    return with_column(given, cells, name)
+    return *with_column(given, cells, name), True
 
 
 def with_column(given: Any, cells: Any, name: str) -> tuple[dict[Any, Any], Any]:

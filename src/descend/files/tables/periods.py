@@ -10,7 +10,7 @@ from descend.files.tables.arrow import from_texts
 
 NUMPY_UNITS = {"Y": "Y", "A": "Y", "M": "M", "D": "D", "h": "h", "H": "h", "min": "m", "T": "m"}
 NUMPY_UNITS |= {"s": "s", "S": "s", "ms": "ms", "L": "ms", "us": "us", "U": "us", "ns": "ns", "N": "ns"}
-WEEKDAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"]
+WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
 FREQUENCY = re.compile(rf"\d*({'|'.join(NUMPY_UNITS)}|Q|B|W(?=-(?:{'|'.join(WEEKDAYS)})))(?:-([A-Z]+))?")
 
 
@@ -37,8 +37,8 @@ def period_texts(field: pa.Field, column: pa.ChunkedArray) -> pa.ChunkedArray | 
 def _text(count: int, unit: str, last_day: str | None) -> str:
     if unit == "Q":
         return f"{1970 + count // 4}Q{1 + count % 4}"
-    if unit == "W":  # week 1 ends within the seven days from Monday, 29 December 1969
-        last = np.datetime64("1969-12-22") + 7 * count + WEEKDAYS.index(last_day or "SUN")
+    if unit == "W":  # week 0 ends within the seven days from Sunday, 28 December 1969
+        last = np.datetime64("1969-12-28") + 7 * count + WEEKDAYS.index(last_day or "SUN")
         return f"{last - 6}/{last}"
     if unit == "B":
         return str(np.busday_offset(np.datetime64("1970-01-01"), count))
