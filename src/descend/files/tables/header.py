@@ -23,16 +23,21 @@ class Head(NamedTuple):
     headings: list[str] | None
     titles: int  # rows above the header, or above the data where there is none
     sample: list[list[str]]  # the first rows of data, cleaned
+    typical: int  # how many of its cells a row of the sample fills
 
     @property
     def start(self) -> int:
         return self.titles + (self.headings is not None)
 
 
+def end_columns(width: int) -> list[int]:
+    return [k for k in range(width) if not END_COLUMNS <= k < width - END_COLUMNS]
+
+
 def find_head(rows: list[list[str]], layout: Layout) -> Head:
     """`rows` are not blank."""
     width = collections.Counter(map(len, reversed(rows))).most_common(1)[0][0]
-    ends = [k for k in range(width) if not END_COLUMNS <= k < width - END_COLUMNS]
+    ends = end_columns(width)
     grid = [[clean(row[k]) if k < len(row) else "" for k in ends] for row in rows]
     filled = [sum(map(bool, row)) for row in grid]
     typical = sorted(filled)[len(filled) // 2]
@@ -46,9 +51,9 @@ def find_head(rows: list[list[str]], layout: Layout) -> Head:
         first = broad.index(True) if any(broad) else 0
         is_title = filled[first] == 1 and typical > 2 and not any(map(is_value, grid[first]))
         first = full[0] if is_title else first
-        return Head(width, None, first, grid[first:])
+        return Head(width, None, first, grid[first:], typical)
     names = full[0] if names is None else names
-    return Head(width, rows[names], names, grid[names + 1 :])
+    return Head(width, rows[names], names, grid[names + 1 :], typical)
 
 
 def _row_with_known_names(grid: list[list[str]], known: Collection[str]) -> int | None:
@@ -68,7 +73,8 @@ def _row_with_names(
             candidates.append(k)
         elif filled[k] >= typical:
             break
-    if not any(map(is_value, grid[-1])):  # where all is text, any row might pass for names
+    last_full = next(row for row, count in zip(grid[::-1], filled[::-1], strict=True) if count >= typical)
+    if not any(map(is_value, last_full)):  # where all is text, any row might pass for names
         del candidates[1:]
     return max(candidates, key=lambda k: len(set(grid[k]) - {""}) - grid[k][0].startswith("#"), default=None)
 

@@ -14,13 +14,15 @@ import pyarrow.parquet as pq
 
 from descend.files.examples import Places
 from descend.files.tables.arrow import ArrowCells, from_texts
+from descend.files.tables.periods import period_texts
 from descend.files.tables.source import Layout, Source, check_size
 from descend.files.tables.spelling import SECONDS_A_DAY, clock_text
+from descend.files.wording import listing
 from descend.kernels.threads import thread_count
 
 BATCH_ROWS = 16_384
-# The row labels that pandas and Dask add.
-INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+# What pandas and Dask call an index that has no name.
+NAMELESS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 @contextlib.contextmanager
@@ -28,7 +30,10 @@ def _opened(stored: Path, path: Path) -> Iterator[pq.ParquetFile]:
     """The file at `stored`, which is `path` or its unpacked copy. Given a name, Arrow would fetch URLs."""
     with pa.OSFile(os.fsencode(stored)) as stream:
         try:
-            yield pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+            # Spark's timestamps would be read as nanoseconds, which wrap round after the year 2262.
+            yield pq.ParquetFile(
+                stream, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            )
         except MemoryError:
             raise
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -50,20 +55,36 @@ def read_parquet(stored: Path, path: Path, layout: Layout) -> Source:
         check_size(path, len(rows), len(file.schema_arrow))
         table = _slice(file, path, rows) if layout.rows else file.read(use_threads=thread_count() > 1)
         table.validate(full=True)  # text that is not UTF-8 would otherwise fail later, without a place
-        typed = _categorical(file.schema_arrow)
+        typed, index = _noted_by_pandas(file.schema_arrow)
         intervals = {column.path for column in file.schema if column.converted_type == "INTERVAL"}
-    named = [
-        pair for pair in zip(table.column_names, table.columns, strict=True) if not INDEX.fullmatch(pair[0])
-    ]
-    headings, columns = [name for name, _ in named], [column for _, column in named]
-    for k, name in enumerate(headings):
-        if name in intervals:
-            columns[k] = _interval_texts(columns[k])
-        elif pa.types.is_duration(columns[k].type) and not layout.durations:
-            columns[k] = columns[k].cast(pa.int64())
+    # As in the frame that it was, an index is no column. A model chooses its own, and --keep may want this.
+    index = [] if layout.expected and layout.had_header else index
+    headings: list[str] = []
+    columns: list[pa.ChunkedArray] = []
+    categorical, periods = set(), set()
+    for field, column in zip(table.schema, table.columns, strict=True):
+        if field.name in index or NAMELESS_INDEX.fullmatch(field.name):
+            continue
+        if field.name in typed or pa.types.is_dictionary(field.type):
+            categorical.add(len(columns))
+        if field.name in intervals:
+            column = _interval_texts(column)
+        elif pa.types.is_duration(field.type) and not layout.durations:
+            column = column.cast(pa.int64())
+        elif layout.periods and (texts := period_texts(field, column)) is not None:
+            column = texts
+            periods.add(len(columns))
+        headings.append(field.name)
+        columns.append(column)
     places = Places(path, range(rows.start + 1, rows.stop + 1), "row")
-    categorical = {k for k, name in enumerate(headings) if name in typed}
-    return Source(ArrowCells(columns), headings, places, categorical=categorical)
+    source = Source(
+        ArrowCells(columns), headings, places, True, categorical, marks_missing=True, periods=periods
+    )
+    if named := [name for name in index if not NAMELESS_INDEX.fullmatch(name)]:
+        source.notices.append(
+            f"left out, as pandas' index (reset_index() makes it a column): {listing(named)}"
+        )
+    return source
 
 
 def _interval_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -76,13 +97,16 @@ def _interval_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([from_texts(text(cell) if cell else "" for cell in column.to_pylist())])
 
 
-def _categorical(schema: pa.Schema) -> set[str]:
-    """Arrow restores this type for text alone. For numbers, pandas notes it beside the schema."""
-    names = {field.name for field in schema if pa.types.is_dictionary(field.type)}
-    with contextlib.suppress(ValueError, TypeError, KeyError):
-        noted = json.loads(schema.metadata[b"pandas"])["columns"]
-        names |= {column["field_name"] for column in noted if column["pandas_type"] == "categorical"}
-    return names
+def _noted_by_pandas(schema: pa.Schema) -> tuple[set[str], list[str]]:
+    """The columns that are categorical, which Arrow restores for text alone, and those of the index."""
+    try:
+        notes = json.loads(schema.metadata[b"pandas"])
+        typed = {
+            column["field_name"] for column in notes["columns"] if column["pandas_type"] == "categorical"
+        }
+        return typed, [name for name in notes["index_columns"] if name in schema.names]
+    except (ValueError, TypeError, KeyError):
+        return set(), []
 
 
 def _slice(file: pq.ParquetFile, path: Path, rows: range) -> pa.Table:

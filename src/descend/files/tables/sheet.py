@@ -1,4 +1,4 @@
-"""What delimited text and workbooks share: a grid of text, with blank rows and perhaps a total."""
+"""What delimited text and workbooks share: a grid of text, with blank rows, notes and perhaps a total."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from descend.files.examples import Places
 from descend.files.tables.arrow import ArrowCells, from_flags, text_scalar, to_flags
-from descend.files.tables.header import END_COLUMNS, Head
+from descend.files.tables.header import END_COLUMNS, MOST_TITLE_ROWS, Head, end_columns
 from descend.files.tables.source import Layout, Source
 from descend.files.tables.spelling import Spelling, category_key, clean, evident_choice, is_blank, is_value
 from descend.files.wording import counted, listing
@@ -26,17 +26,18 @@ Grid = list[pa.ChunkedArray]
 def sheet_source(grid: Grid, head: Head, places: Places, layout: Layout) -> Source:
     """`grid` holds the rows below the header, with no nulls, and `places` has one for each of them."""
     notices = [f"skipped {counted(head.titles, 'title row')}"] if head.titles else []
-    empty = _rows_with(grid, ((k, "") for k in range(head.width)))
+    empty = rows_with(grid, ((k, "") for k in range(head.width)))
     repeats = _header_repeats(grid, head)
     kept = np.flatnonzero(~(empty | repeats))
     if between := np.count_nonzero(empty[: kept.max(initial=0)]):
         notices.append(f"skipped {counted(between, 'empty row')}")
     if repeats.any():
         notices.append(f"skipped {counted(repeats.sum(), 'repeat')} of the header")
-    if footer := _footer_rows(grid, kept, layout):
-        first = f"{places.word} {places.numbers[kept[-footer]]}"
-        notices.append(f"skipped the totals {'in' if footer == 1 else 'from'} {first}")
-        kept = kept[:-footer]
+    kept = _above_footer(grid, head, kept, empty, places, layout, notices)
+    if len(notes := _notes_among(grid, head, kept)):
+        first = f"{places.word} {places.numbers[notes[0]]}"
+        notices.append(f"skipped {counted(len(notes), 'note')} among the rows, first in {first}")
+        kept = np.setdiff1d(kept, notes)
     if len(kept) < len(places):
         is_kept = from_flags(np.bincount(kept, minlength=len(places)) > 0)
         grid = [column.filter(is_kept) for column in grid]
@@ -59,7 +60,7 @@ def _headings(grid: Grid, head: Head, places: Places, notices: list[str]) -> lis
     if len(written) == head.width + 1 and clean(written[0]) == "#":  # as NumPy's savetxt starts a header
         del written[0]
     headings = [*written, *[""] * head.width][: head.width]
-    while len(headings) > 1 and not clean(headings[-1]) and _rows_with(grid, [(len(headings) - 1, "")]).all():
+    while len(headings) > 1 and not clean(headings[-1]) and rows_with(grid, [(len(headings) - 1, "")]).all():
         headings.pop()
         if written and not clean(written[-1]):  # the header ends in a separator too
             written.pop()
@@ -81,7 +82,7 @@ def _headings(grid: Grid, head: Head, places: Places, notices: list[str]) -> lis
     )
 
 
-def _rows_with(grid: Grid, cells: Iterable[tuple[int, str]], padding: str = " \t") -> np.ndarray:
+def rows_with(grid: Grid, cells: Iterable[tuple[int, str]], padding: str = " \t") -> np.ndarray:
     """For each row, whether it has all these texts in these columns."""
     found = np.ones(len(grid[0]), bool)
     for k, text in cells:
@@ -96,7 +97,67 @@ def _header_repeats(grid: Grid, head: Head) -> np.ndarray:
     named = [(k, name.strip()) for k, name in enumerate((head.headings or [])[: head.width]) if name.strip()]
     if len(named) < 2 or all(is_value(name) for _, name in named):
         return np.zeros(len(grid[0]), bool)
-    return _rows_with(grid, named[:END_COLUMNS], ' "\ufeff')
+    return rows_with(grid, named[:END_COLUMNS], ' "\ufeff')
+
+
+def _above_footer(
+    grid: Grid,
+    head: Head,
+    rows: np.ndarray,
+    empty: np.ndarray,
+    places: Places,
+    layout: Layout,
+    notices: list[str],
+) -> np.ndarray:
+    """Without the totals and the notes at the end.
+
+    A row of data may be nearly empty too. So a note must follow totals, an empty row or another note, or
+    start with a word in a column of numbers.
+    """
+    end, notes = len(rows), len(rows)
+    while end > max(2, len(rows) - MOST_TITLE_ROWS) and _may_be_note(
+        cells := _cells(grid, rows[end - 1]), head
+    ):
+        end -= 1
+        apart = empty[rows[end] - 1] and not any(map(is_value, cells))
+        if apart or _holds_values(head, next(k for k, cell in enumerate(cells) if cell)):
+            notes = end
+    totals = end - _footer_rows(grid, rows[:end], layout)
+    what, first = ("totals", totals) if totals < end else ("notes", notes)
+    if first < len(rows):
+        where = f"{'in' if first == len(rows) - 1 else 'from'} {places.word} {places.numbers[rows[first]]}"
+        notices.append(f"skipped the {what} {where}")
+    return rows[:first]
+
+
+def _cells(grid: Grid, row: int) -> list[str]:
+    """Of a wide table, those at both ends, as in `Head.sample`."""
+    return [clean(grid[k][int(row)].as_py()) for k in end_columns(len(grid))]
+
+
+def _may_be_note(cells: list[str], head: Head) -> bool:
+    """It starts with a word, has one value at most, as in `Updated:, 2024-01-31`, and stops short."""
+    filled = [cell for cell in cells if cell]
+    if not filled or cells[-1] or len(filled) >= head.typical or STATISTIC.fullmatch(filled[0]):
+        return False
+    return not (is_value(filled[0]) or is_blank(filled[0])) and sum(map(is_value, filled)) <= 1
+
+
+def _holds_values(head: Head, k: int) -> bool:
+    """Whether the first rows have numbers, dates or durations in this column, and no word but in a note."""
+    cells = [row[k] for row in head.sample if not is_blank(row[k]) and not _may_be_note(row, head)]
+    return bool(cells) and all(is_value(cell) or STATISTIC.fullmatch(cell) for cell in cells)
+
+
+def _notes_among(grid: Grid, head: Head, rows: np.ndarray) -> np.ndarray:
+    """Those with nothing but a word in a first column of numbers, such as the heading of a section."""
+    alone = rows[rows_with(grid, ((k, "") for k in range(1, head.width)))[rows]]
+    if not (len(alone) and head.typical > 1 and _holds_values(head, 0)):
+        return rows[:0]
+    texts = ArrowCells(grid).texts(0)
+    codes = np.unique(texts.codes[alone])
+    words = [code for code in codes if _may_be_note([clean(texts.distinct[code]), ""], head)]
+    return alone[np.isin(texts.codes[alone], words)]
 
 
 def _footer_rows(grid: Grid, rows: np.ndarray, layout: Layout) -> int:
@@ -115,7 +176,7 @@ def _footer_title(grid: Grid, row: int, layout: Layout) -> str:
     k, title = next(((k, cell) for k, cell in enumerate(cells[:TITLE_COLUMNS]) if cell), (0, ""))
     if not STATISTIC.fullmatch(title):
         return ""
-    comes_again = _rows_with(grid, [(k, title)]).sum() > 1
+    comes_again = rows_with(grid, [(k, title)]).sum() > 1
     is_category = title.casefold() in map(str.casefold, layout.categories)
     has_other_words = sum(not (is_blank(cell) or is_value(cell)) for cell in cells) > 1
     return "" if comes_again or is_category or (all(cells) and has_other_words) else title

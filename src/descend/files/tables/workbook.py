@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from descend.files.examples import Places
 from descend.files.tables.arrow import from_texts, seconds_of, text_scalar
 from descend.files.tables.header import HEAD_ROWS, find_head
+from descend.files.tables.merges import column_number, with_merges
 from descend.files.tables.sheet import Grid, sheet_source
 from descend.files.tables.source import Layout, Source, check_size
 from descend.files.tables.spelling import SECONDS_A_DAY, clock_text
@@ -69,7 +70,10 @@ def _read_sheet(copy: Path, path: Path, layout: Layout) -> tuple[str, int, Grid]
     columns = list(map(_with_all_digits, sheet.to_arrow().columns, read_as("float")))
     if layout.durations and any(pc.any(pc.match_substring_regex(c, EARLY_DATE)).as_py() for c in columns):
         columns = list(map(_with_durations, columns, read_as("duration")))
-    return name, len(book.sheet_names), [pa.chunked_array([c.fill_null(text_scalar(""))]) for c in columns]
+    grid = [pa.chunked_array([column.fill_null(text_scalar(""))]) for column in columns]
+    if layout.periods:  # a model of an earlier release knows those cells as missing
+        grid = with_merges(grid, sheet.available_columns()[0].absolute_index + 1, copy, path, name)
+    return name, len(book.sheet_names), grid
 
 
 def _with_all_digits(texts: pa.Array, numbers: pa.Array) -> pa.Array:
@@ -127,10 +131,8 @@ def _check_extent(copy: Path, path: Path) -> None:
         for name in archive.namelist():
             with archive.open(name) as member:
                 extent = EXTENT.search(member.read(4096)) if "worksheets/" in name else None
-            if extent:
-                columns = sum(26**k * (letter - 64) for k, letter in enumerate(reversed(extent[1])))
-                if columns * int(extent[2]) > MAX_SHEET_CELLS:
-                    raise ValueError(
-                        f"{path} has a sheet that reaches to {(extent[1] + extent[2]).decode()}, above the "
-                        f"limit of {MAX_SHEET_CELLS:,} cells; delete what lies outside the table"
-                    )
+            if extent and column_number(extent[1]) * int(extent[2]) > MAX_SHEET_CELLS:
+                raise ValueError(
+                    f"{path} has a sheet that reaches to {(extent[1] + extent[2]).decode()}, above the "
+                    f"limit of {MAX_SHEET_CELLS:,} cells; delete what lies outside the table"
+                )

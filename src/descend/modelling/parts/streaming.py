@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from descend.data.extras import require_extra
+from descend.files.partitions import partition_paths
 from descend.files.parts import names_parts, part_files, plan_parts
 from descend.files.wording import first_few
 from descend.kernels.threads import thread_count
@@ -30,18 +31,16 @@ def open_parts(path: Path, reading: Reading, notify: Notify) -> Any:
     from descend.data.chunked.rounds import Chunks
 
     if reading.scheduler is None:
-        parts, workers = plan_parts(files, _memory(reading.memory), thread_count())
+        parts, workers = plan_parts(partition_paths(files, path), _memory(reading.memory), thread_count())
         chunks = Chunks.of_values(parts, workers)
     else:
         if reading.memory is not None:
             raise ValueError("--memory is for this machine; with --scheduler, each worker has its own limit")
-        parts, _ = plan_parts([file.absolute() for file in files], math.inf, 1)
+        parts, _ = plan_parts(partition_paths([file.absolute() for file in files], path), math.inf, 1)
         client = _connected(reading.scheduler, notify)
         chunks = Chunks.of_values(parts, max(1, sum(client.nthreads().values())), client)
     if not parts:
         raise ValueError(f"{path} has no rows")
-    if any("=" in folder for file in files for folder in file.parent.parts[len(path.parts) :]):
-        notify(f"{path}: the names of its folders, such as key=value, are not read as columns")
     return chunks
 
 
