@@ -65,10 +65,11 @@ def test_the_targets_units_do_not_matter(unit, shift, sample):
 @pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet"])
 def test_a_stream_and_a_fit_minimise_the_namesakes_objective(penalty, sample):
     X, y, weights = sample("real", ROWS)
+    weights[::3] = 0
     X[:, -2:] = np.random.default_rng(1).normal(size=(ROWS, 2))
     model = SGDRegressor(penalty=penalty, alpha=0.1, l1_ratio=0.5, tol=1e-10)
     ratio = {"l2": 1e-9, "l1": 1.0, "elasticnet": 0.5}[penalty]
-    best = linear_model.ElasticNet(alpha=0.1, l1_ratio=ratio, tol=1e-10).fit(X, y, weights)
+    best = linear_model.ElasticNet(alpha=0.1 / weights.mean(), l1_ratio=ratio, tol=1e-10).fit(X, y, weights)
     assert_allclose(clone(model).fit(X, y, sample_weight=weights).coef_, best.coef_, atol=1e-5)
     streamed(model, X, y, weights)
     assert_allclose(model.coef_, best.coef_, atol=0.04)
@@ -135,6 +136,60 @@ def test_class_weights_are_sample_weights(sample):
     X, y, _ = sample("two", 1500)
     weighted = streamed(SGDClassifier(), X, y, np.where(y == "yes", 4.0, 1.0))
     assert_array_equal(streamed(SGDClassifier(class_weight={"yes": 4}), X, y).coef_, weighted.coef_)
+
+
+@pytest.mark.parametrize(
+    ("kind", "class_weight"), [("two", {"yes": 6}), ("three", {"a": 0.3, "c": 4}), ("three", "balanced")]
+)
+def test_weights_count_as_in_the_namesake(kind, class_weight, sample, namesake):
+    X, y, weights = sample(kind, 2000)
+    weights *= np.where(y == y[0], 3, 1)
+    model = SGDClassifier(loss="squared_hinge", alpha=1, class_weight=class_weight)
+    patient = {"learning_rate": "constant", "eta0": 1e-5, "max_iter": 400, "tol": None, "random_state": 0}
+    theirs = namesake(model, X, y, None, None, weights, **patient)
+    assert_allclose(clone(model).fit(X, y, sample_weight=weights).coef_, theirs.coef_, atol=2e-3)
+    if class_weight != "balanced":
+        for _ in range(5):
+            streamed(model, X, y, weights)
+        assert_allclose(model.coef_, theirs.coef_, atol=0.02)
+        assert_allclose(model.intercept_, theirs.intercept_, atol=0.03)
+
+
+@pytest.mark.parametrize(("estimator", "kind"), [(SGDRegressor(), "real"), (SGDClassifier(), "three")])
+def test_batches_without_weight_change_nothing(estimator, kind, sample):
+    X, y, weights = sample(kind, 2000)
+    weights[:500] = weights[1000:1500] = 0
+    kept = weights > 0
+    without = streamed(clone(estimator), X[kept], y[kept], weights[kept])
+    assert_array_equal(streamed(clone(estimator), X, y, weights).coef_, without.coef_)
+    fitted = clone(estimator).fit(X, y)
+    assert fitted.partial_fit(X, y, sample_weight=0).result_.status == "certified"
+    with pytest.raises(ValueError, match="zero in every row"):
+        fitted.fit(X, y, sample_weight=0)
+
+
+SKEWED = {
+    "rare and large": lambda rng, n: (rng.random(n) < 0.004) * rng.lognormal(6, 1, n),
+    "lognormal": lambda rng, n: rng.lognormal(0, 2, n),
+    "heavy tails": lambda rng, n: rng.standard_t(1.5, n),
+    "tiny at first": lambda rng, n: rng.normal(size=n) * np.where(np.arange(n) < 300, 1e-5, 1),
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("shape", SKEWED)
+@pytest.mark.parametrize("loss", ["squared_error", "huber", "log_loss"])
+def test_skewed_columns_are_learnt_in_one_pass(loss, shape, seed):
+    rng, n = np.random.default_rng(seed), 20_000
+    X = np.column_stack([SKEWED[shape](rng, n), SKEWED[shape](rng, n), rng.normal(size=n)])
+    margins = X @ [0.5, 0, -2]  # the second column is noise
+    if loss == "log_loss":
+        y = margins + rng.logistic(size=n) > 0
+        least = np.logaddexp(0, np.where(y, -margins, margins)).mean()
+        assert error(streamed(SGDClassifier(loss=loss), X, y), X, y) < 1.02 * least
+    else:
+        y = margins + rng.normal(size=n)
+        assert streamed(SGDRegressor(loss=loss), X, y).score(X, margins) > 0.99
 
 
 def test_only_the_log_loss_gives_probabilities():

@@ -14,6 +14,7 @@ from sklearn.utils.extmath import safe_sparse_dot
 from descend.data.loading import beside, is_chunked
 from descend.estimators.inputs import features
 from descend.estimators.samples import Samples
+from descend.estimators.solver import Solver
 from descend.problems.linear import LinearProblem
 from descend.solve.result import Result
 from descend.terms.constraints import Box
@@ -144,6 +145,31 @@ class LinearClassifier(LinearEstimator):
         if not totals.all():
             samples = samples.map(lambda part: part.take(totals[part.y] > 0))
         return self._problem(samples, loss, 1 / (C * totals.sum()), l1_ratio)
+
+    def _fit_classes(
+        self,
+        samples: Samples,
+        class_weights: np.ndarray,
+        objective: tuple[str, float, float],
+        solver: Solver,
+        first: np.ndarray | None = None,
+    ) -> list[Result]:
+        """Set the model and `result_`, from the table `first`. The objective is a loss, C and l1_ratio."""
+        if len(class_weights) == 2 or (class_weights == 1).all() or objective[0] == "multinomial":
+            problem = self._class_problem(samples, class_weights, *objective)
+            results = [solver.minimize(problem, start(problem, first))]
+            model = self._table(results[0])
+        else:
+            # As in the namesakes, a class's weight counts only in its own fit, where the rest weigh 1.
+            results, fitted = [], np.flatnonzero(self._class_totals(samples, class_weights))
+            for k in fitted.tolist():
+                one = samples.against_the_rest(k)
+                problem = self._class_problem(one, np.array([1, class_weights[k]]), *objective)
+                results.append(solver.minimize(problem, start(problem, None if first is None else first[k])))
+            model = self._with_absent_classes(fitted, table(results))
+        self.result_ = one_or_all(results)
+        self._set_model(model)
+        return results
 
     def _table(self, result: Result) -> np.ndarray:
         rows = table([result])

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn import linear_model, svm
 
-from descend.estimators.base import LinearClassifier, one_or_all, start, table
+from descend.estimators.base import LinearClassifier, start
 from descend.estimators.inputs import class_weights, numbered_classes, training_samples
 from descend.estimators.solver import Solver, iterations
 
@@ -57,19 +57,6 @@ class LinearSVC(LinearClassifier, svm.LinearSVC):
             raise ValueError(f"multi_class={self.multi_class!r} is not supported: use 'ovr'")
         weights = class_weights(self.class_weight, self.classes_, samples)
         solver, objective = Solver(self), (self.loss, self.C, L1_RATIOS[self.penalty])
-        if len(weights) == 2 or (weights == 1).all():
-            results = [solver.minimize(self._class_problem(samples, weights, *objective))]
-            model = self._table(results[0])
-        else:
-            # As in the namesake, a class's weight counts only in its own fit, where the rest weigh 1.
-            results, fitted = [], np.flatnonzero(self._class_totals(samples, weights))
-            for k in fitted.tolist():
-                one = samples.against_the_rest(k)
-                problem = self._class_problem(one, np.array([1, weights[k]]), *objective)
-                results.append(solver.minimize(problem))
-            model = self._with_absent_classes(fitted, table(results))
-        self.result_ = one_or_all(results)
-        self._set_model(model)
-        self.n_iter_ = max(map(iterations, results))
+        self.n_iter_ = max(map(iterations, self._fit_classes(samples, weights, objective, solver)))
         solver.warn_if_uncertified()
         return self

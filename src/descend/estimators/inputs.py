@@ -42,7 +42,9 @@ def training_samples(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Samp
         **FORMATS,
     )
     y = checks.numbers("y", y) if is_regressor(estimator) else y
-    return Samples(checks.checked_matrix(X), y, _weights(sample_weight, len(y)))
+    weights = _weights(sample_weight, len(y))
+    checks.checked_weights(weights, len(y))  # unlike a batch, a fit needs some weight
+    return Samples(checks.checked_matrix(X), y, weights)
 
 
 def stream_samples(estimator: Any, X: Any, y: Any, sample_weight: Any, first: bool) -> Samples:
@@ -71,9 +73,7 @@ def _weights(sample_weight: Any, rows: int) -> np.ndarray:
     if sample_weight is None:
         return np.ones(rows)
     weights = checks.numbers("sample_weight", sample_weight)
-    weights = weights if weights.ndim else np.full(rows, weights)
-    checks.checked_weights(weights, rows)
-    return weights.ravel()
+    return checks.weight_column(weights if weights.ndim else np.full(rows, weights), rows)
 
 
 def numbered_classes(samples: Samples) -> tuple[np.ndarray, Samples]:

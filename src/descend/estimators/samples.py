@@ -30,6 +30,9 @@ class Samples:
     def reweighted(self, class_weights: np.ndarray) -> "Samples":
         return self.map(lambda part: replace(part, weights=part.weights * class_weights[part.y]))
 
+    def unweighted(self) -> "Samples":
+        return self.map(lambda part: replace(part, weights=np.ones(len(part.y))))
+
     def against_the_rest(self, positive: int) -> "Samples":
         return self.relabelled(lambda y: (y == positive).astype(np.intp))
 
@@ -37,6 +40,10 @@ class Samples:
         """With these columns of y. A single one is flat."""
         chosen = columns if len(columns) > 1 else columns[0]
         return self.relabelled(lambda y: y.reshape(len(y), -1)[:, chosen])
+
+    def mean_weight(self) -> float:
+        weight, rows = self.total(lambda part: np.array([part.weights.sum(), len(part.y)]))
+        return float(weight / rows)
 
     def class_totals(self, classes: int) -> np.ndarray:
         return self.total(lambda part: np.bincount(part.y, part.weights, classes))

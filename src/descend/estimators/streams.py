@@ -19,8 +19,6 @@ from descend.estimators.regressors import LinearRegressor
 from descend.estimators.samples import Samples
 from descend.estimators.solver import Solver, iterations, seed_of
 from descend.methods.sgd.stream import Stream
-from descend.problems.linear import LinearProblem
-from descend.solve.result import Result
 from descend.terms.loss_term import LossTerm
 from descend.terms.losses import named_loss
 from descend.terms.nonsmooth_losses import Quantile
@@ -68,8 +66,8 @@ class StreamEstimator(LinearEstimator):
         coef = np.atleast_2d(coef.toarray() if sp.issparse(coef) else coef)
         return np.column_stack([coef, self.intercept_])
 
-    def _solve(self, problem: LinearProblem, outputs: int, coef: Any, intercept: Any) -> Result:
-        """From `coef` and `intercept` if they are given, and else as `warm_start` says."""
+    def _first_model(self, outputs: int, coef: Any, intercept: Any) -> np.ndarray | None:
+        """`coef` and `intercept` if they are given, and else as `warm_start` says."""
         first = self._last_model(outputs)
         if coef is not None or intercept is not None:
             first = np.zeros((outputs, self.n_features_in_ + 1))
@@ -77,11 +75,11 @@ class StreamEstimator(LinearEstimator):
                 if given is not None and np.size(given) != place.size:
                     raise ValueError(f"{name}_init has {np.size(given)} entries, but needs {place.size}")
                 place[...] = 0.0 if given is None else np.reshape(given, place.shape)
-        solver = Solver(self)
-        self.result_ = solver.minimize(problem, start(problem, first))
-        self.n_iter_ = iterations(self.result_)
-        solver.warn_if_uncertified()
-        return self.result_
+        return first
+
+    def _row_weights(self, samples: Samples) -> np.ndarray:
+        """With a column for each output."""
+        return samples.weights[:, None]
 
     def _feed(self, samples: Samples, outputs: int) -> None:
         """Take a step on each row."""
@@ -92,7 +90,7 @@ class StreamEstimator(LinearEstimator):
             rng = np.random.default_rng(seed_of(self.random_state))
             self._stream = Stream(self.n_features_in_, outputs, bool(self.fit_intercept), rng)
         penalty = Coordinates(alpha * ratio, alpha * (1 - ratio), -math.inf, math.inf)
-        self._stream.learn(samples.X, y.astype(float), samples.weights, loss, penalty, self.shuffle)
+        self._stream.learn(samples.X, y.astype(float), self._row_weights(samples), loss, penalty, self.shuffle)
         self.t_ = self._stream.rows + 1.0
 
     def _prepare_stream(self, samples: Samples, outputs: int) -> None:
@@ -106,6 +104,8 @@ class StreamEstimator(LinearEstimator):
 
     def _learn(self, samples: Samples, outputs: int) -> None:
         """From `coef_`, whatever has set that."""
+        if self._shown and not self._row_weights(samples).any():
+            return
         if self._shown:
             model = self._model()
             if not hasattr(self, "_stream"):
@@ -127,19 +127,24 @@ def _gives_probabilities(classifier: Any) -> bool:
 class SGDClassifier(StreamEstimator, LinearClassifier, linear_model.SGDClassifier):
     """A linear classifier that learns from batches, with no learning rate and no scaling.
 
-    Minimises the weighted mean loss plus alpha times the penalty. `fit` leaves a certificate in `result_`,
-    and `partial_fit` none. The parameters are those of `sklearn.linear_model.SGDClassifier`.
+    Minimises the mean of weight times loss, plus alpha times the penalty. `fit` leaves a certificate in
+    `result_`, and `partial_fit` none. The parameters are those of `sklearn.linear_model.SGDClassifier`.
     """
 
     def fit(
         self, X: Any, y: Any, coef_init: Any = None, intercept_init: Any = None, sample_weight: Any = None
     ) -> Self:
         self.classes_, samples = numbered_classes(training_samples(self, X, y, sample_weight))
-        weights, (alpha, ratio) = class_weights(self.class_weight, self.classes_, samples), self._strength()
-        C = 1 / (alpha * self._class_totals(samples, weights).sum()) if alpha else math.inf
-        problem = self._class_problem(samples, weights, self._loss_term().name, C, ratio)
-        self._set_model(self._table(self._solve(problem, self._outputs, coef_init, intercept_init)))
-        self._prepare_stream(samples.reweighted(weights), self._outputs)
+        # The namesake's "balanced" counts rows, whatever their weights.
+        counted = samples.unweighted()
+        self._class_weights = weights = class_weights(self.class_weight, self.classes_, counted)
+        alpha, ratio = self._strength()
+        C = 1 / (alpha * counted.class_totals(len(weights)).sum()) if alpha else math.inf
+        solver, first = Solver(self), self._first_model(self._outputs, coef_init, intercept_init)
+        results = self._fit_classes(samples, weights, (self._loss_term().name, C, ratio), solver, first)
+        self.n_iter_ = max(map(iterations, results))
+        solver.warn_if_uncertified()
+        self._prepare_stream(samples, self._outputs)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -152,9 +157,15 @@ class SGDClassifier(StreamEstimator, LinearClassifier, linear_model.SGDClassifie
             row = int(np.argmin(found))
             raise ValueError(f"y holds {samples.y.tolist()[row]!r} in row {row}, which is not in classes")
         self.classes_, samples = known, samples.relabelled(known.searchsorted)
-        samples = samples.reweighted(class_weights(self.class_weight, known, samples))
+        self._class_weights = class_weights(self.class_weight, known, samples)
         self._learn(samples, self._outputs)
         return self
+
+    def _row_weights(self, samples: Samples) -> np.ndarray:
+        """Against the rest, a class's weight counts only for its own output."""
+        y, outputs = samples.y[:, None], np.arange(self._outputs)
+        counts = (y == outputs) | (self._outputs == 1 or self._loss_term().per_class)
+        return samples.weights[:, None] * np.where(counts, self._class_weights[y], 1.0)
 
     def _known_classes(self, classes: Any) -> np.ndarray:
         known = getattr(self, "classes_", None)
@@ -200,16 +211,22 @@ class SGDClassifier(StreamEstimator, LinearClassifier, linear_model.SGDClassifie
 class SGDRegressor(StreamEstimator, LinearRegressor, linear_model.SGDRegressor):
     """A linear regression that learns from batches, with no learning rate and no scaling.
 
-    Minimises the weighted mean loss plus alpha times the penalty. `fit` leaves a certificate in `result_`,
-    and `partial_fit` none. The parameters are those of `sklearn.linear_model.SGDRegressor`.
+    Minimises the mean of weight times loss, plus alpha times the penalty. `fit` leaves a certificate in
+    `result_`, and `partial_fit` none. The parameters are those of `sklearn.linear_model.SGDRegressor`.
     """
 
     def fit(
         self, X: Any, y: Any, coef_init: Any = None, intercept_init: Any = None, sample_weight: Any = None
     ) -> Self:
         samples = training_samples(self, X, y, sample_weight)
-        problem = self._problem(samples, self._loss_term(), *self._strength())
-        self._set_model(table([self._solve(problem, 1, coef_init, intercept_init)]))
+        alpha, ratio = self._strength()
+        # A problem's weights are relative. Without any, it says so.
+        problem = self._problem(samples, self._loss_term(), alpha / (samples.mean_weight() or 1.0), ratio)
+        solver, first = Solver(self), self._first_model(1, coef_init, intercept_init)
+        self.result_ = solver.minimize(problem, start(problem, first))
+        self._set_model(table([self.result_]))
+        self.n_iter_ = iterations(self.result_)
+        solver.warn_if_uncertified()
         self._prepare_stream(samples, 1)
         return self
 

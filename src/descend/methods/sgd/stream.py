@@ -3,12 +3,15 @@
 Problem: minimise the expected loss of a linear model plus an elastic net, seeing each row once.
 Update: after t rows, w minimises the sum of their losses' tangents, t times the penalty, and proximal terms
     whose weights add up to 1 / rate. Without a penalty that is w+ = w - rate g. A column's rate is AdaGrad's,
-    divided by its largest entry so far. Columns that lie far from 0 are centred. The model is an average of
-    the iterates.
+    for the distance of one unit of the margin at its largest entry so far. A skewed column's coefficient lies
+    far beyond that, so its own size is the distance where that is more, and in least squares the rate is at
+    least 1 / the Hessian's diagonal. No step carries a regression past its row's target.
+    Columns that lie far from 0 are centred. The model is an average of the iterates.
 Assumptions: the loss is convex, and the rows come in no particular order.
 Guarantee: none is reported, and a stream has no certificate.
 Source: McMahan et al. (2013), "Ad click prediction: a view from the trenches". The units are those of Ross,
-    Mineiro and Langford (2013), arXiv:1305.6646.
+    Mineiro and Langford (2013), arXiv:1305.6646, and the growing distance is that of Ivgi, Hinder and Carmon
+    (2023), arXiv:2302.12022.
 """
 
 import copy
@@ -56,11 +59,17 @@ class Stream:
     def learn(
         self, X: Any, y: np.ndarray, weights: np.ndarray, loss: LossTerm, penalty: Coordinates, shuffle: bool
     ) -> None:
-        """X is finite, and y has a column for each output, or one of class numbers for a loss per class."""
-        matrix, order = MemoryMatrix.of(X), np.flatnonzero(weights)
+        """X is finite, and y has a column for each output, or one of class numbers for a loss per class.
+
+        The weights have a column for each output. They scale the losses and not the penalty.
+        """
+        matrix, order = MemoryMatrix.of(X), np.flatnonzero(weights.any(axis=1))
         if not len(order):
             return
+        mass = len(y) / len(order)  # rows without weight take no step, but bring their share of the penalty
         self._prepare_for_change()
+        if loss.quadratic and not self.rows:
+            self.state = self.state._replace(diagonal=np.zeros(matrix.width))
         self.state = self.state._replace(
             threshold=float(penalty.threshold), curvature=float(penalty.curvature)
         )
@@ -76,7 +85,8 @@ class Stream:
             run = max(RUN_SHARE * self._averaged_rows, RUN_ROWS, RUN_ENTRIES * matrix.width / entries)
             due = max(self._averaged_rows + int(run) - self.rows, 1)
             rows, order = order[: min(due, most)], order[min(due, most) :]
-            ftrl_steps(matrix.take(rows).rows, loss, (y[rows], weights[rows]), self.state, step, row)
+            labels = y[rows], weights[rows], mass, not loss.classifies
+            ftrl_steps(matrix.take(rows).rows, loss, labels, self.state, step, row)
             self.rows += len(rows)
             if len(rows) == due:
                 blend_into(self._average, self.state, self._share)
@@ -120,7 +130,7 @@ class Stream:
         longest = len(self.state.centred) + int((matrix.rows.stops - matrix.rows.starts).max())
         outputs, (places, columns) = len(self._average), self._places
         kept, coefficients = np.empty((outputs, 4, longest)), np.empty((outputs, longest))
-        return Row(places, columns, np.empty(longest), kept, coefficients, np.empty(outputs))
+        return Row(places, columns, np.empty(longest), kept, coefficients, np.empty(longest), np.empty(outputs))
 
     def _find_centres(self, matrix: MemoryMatrix) -> None:
         """Of the columns whose mean exceeds their deviation. Most of their entries are stored in any case."""
