@@ -71,7 +71,7 @@ def test_a_stream_and_a_fit_minimise_the_namesakes_objective(penalty, sample):
     ratio = {"l2": 1e-9, "l1": 1.0, "elasticnet": 0.5}[penalty]
     best = linear_model.ElasticNet(alpha=0.1 / weights.mean(), l1_ratio=ratio, tol=1e-10).fit(X, y, weights)
     assert_allclose(clone(model).fit(X, y, sample_weight=weights).coef_, best.coef_, atol=1e-5)
-    streamed(model, X, y, weights)
+    streamed(streamed(model, X, y, weights), X, y, weights)
     assert_allclose(model.coef_, best.coef_, atol=0.04)
     assert (model.coef_[-2:] == 0).all() == (penalty != "l2")
 

@@ -3,6 +3,8 @@
 import collections
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -64,6 +66,68 @@ def test_finite_differences_stay_within_a_box():
 
 def test_finite_differences_back_off_from_the_edge_of_the_domain():
     assert Function(lambda x: np.log(x[0]) if x[0] > 0 else np.nan).gradient([1e-8]) == pytest.approx([1e8])
+
+
+def peak(centre, width, floor=0.0):
+    """The misfit of a bell curve with a height and a centre, and its gradient."""
+    times = np.linspace(-4, 4, 41)
+    seen = np.exp(-((times - 0.25) ** 2) / 2)
+
+    def both(p):
+        z = times - (p[1] - centre) / width
+        bell = np.exp(-z * z / 2)
+        errors = p[0] * bell - seen
+        return floor + 0.01 + errors @ errors, 2 * errors @ np.c_[bell, p[0] * bell * z / width]
+
+    return (lambda p: both(p)[0]), (lambda p: both(p)[1])
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("start", [0, -1.5])
+@pytest.mark.parametrize(
+    ("centre", "width", "floor"), [(2.46e6, 1, 0), (2.46e6, 1, 1e6), (-3e4, 0.05, 0), (1.8e9, 30, 0)]
+)
+def test_a_variable_may_be_far_larger_than_its_unit(centre, width, floor, start, exact):
+    value, gradient = peak(centre, width, floor)
+    result = minimize(Function(value, gradient if exact else None), x0=[0.7, centre + start * width])
+    assert result.status == "stationary"
+    assert [result.x[0], (result.x[1] - centre) / width] == pytest.approx([1, 0.25], abs=1e-4)
+
+
+def test_finite_differences_see_kinks_far_from_zero():
+    days = 2.46e6 + np.array([0, 0.1, 0.2, 3, 9])
+    result = minimize(Function(lambda x: np.abs(x[0] - days).sum()), x0=[days[3]], max_passes=100)
+    assert result.x[0] - days[2] == pytest.approx(0, abs=1e-3)
+
+
+def test_finite_differences_do_not_shrink_into_rounding():
+    problem = Function(lambda x: round(1 + (x[0] - 500) ** 2 / 100, 9))
+    assert problem.gradient([500.001]) == pytest.approx([2e-5], rel=0.02)
+
+
+def test_a_plateau_above_the_best_point_is_not_returned():
+    class Leap:
+        def iterates(self, problem, x, run):
+            yield from (descend.Iterate(x + move) for move in (0.5, 100))
+
+    problem = Function(lambda x: 2 - np.exp(-((x - 1) ** 2)), lambda x: 2 * (x - 1) * np.exp(-((x - 1) ** 2)))
+    result = minimize(problem, Leap(), x0=0.0)
+    assert result.status != "stationary" and result.x == 0.5
+
+
+def test_threads_can_share_a_function_with_points_of_any_form():
+    together = threading.Barrier(2, timeout=10)
+    first_call = threading.local()
+
+    def value(p):
+        if not vars(first_call):
+            first_call.done = together.wait()
+        return sum(np.sum((leaf - 2) ** 2) for leaf in p.values())
+
+    problem, starts = Function(value), [{"u": np.zeros(2)}, {"v": np.zeros(3), "w": 0.0}]
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(lambda x0: minimize(problem, x0=x0).x, starts)
+    assert [*one["u"], *other["v"], other["w"]] == pytest.approx([2] * 6, abs=1e-4)
 
 
 def squares(p, rows=slice(None), convert=np.asarray):

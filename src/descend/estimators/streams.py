@@ -90,7 +90,9 @@ class StreamEstimator(LinearEstimator):
             rng = np.random.default_rng(seed_of(self.random_state))
             self._stream = Stream(self.n_features_in_, outputs, bool(self.fit_intercept), rng)
         penalty = Coordinates(alpha * ratio, alpha * (1 - ratio), -math.inf, math.inf)
-        self._stream.learn(samples.X, y.astype(float), self._row_weights(samples), loss, penalty, self.shuffle)
+        self._stream.learn(
+            samples.X, y.astype(float), self._row_weights(samples), loss, penalty, self.shuffle
+        )
         self.t_ = self._stream.rows + 1.0
 
     def _prepare_stream(self, samples: Samples, outputs: int) -> None:

@@ -102,7 +102,7 @@ def _margin(state: State, row: Row, c: int, count: Any, inverse_step: float) -> 
 
 @helper
 def _set_rates(state: State, row: Row, c: int, count: Any, u: float, inverse_step: float) -> None:
-    """AdaGrad's: a distance over the root of the summed squared gradients, of which u times the row is new."""
+    """AdaGrad's: a distance over the root of the summed squared gradients, with u times the row added."""
     kept, w = row.kept[c], row.coefficients[c]
     for k in range(count):
         gradient = u * row.values[k]

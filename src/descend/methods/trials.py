@@ -16,12 +16,15 @@ VALUE_NOISE = 1e-6
 # where a symmetric objective has a saddle or a maximum.
 FIRST_MOVE = 0.13
 MOST_TRIALS = 60  # in one search: enough for a first step that is wrong by any factor that real units bring
+UNEXPLAINED = 10  # times what the slopes at its ends allow: a change of the value that may be random
 
 
-def first_step(x: np.ndarray, gradient: np.ndarray) -> float:
+def first_step(at: Evaluation, gradient: np.ndarray) -> float:
     """A step to try along a gradient, where nothing is known of the curvature."""
-    slope = float(scipy.linalg.norm(gradient.ravel(), check_finite=False))  # NumPy's may overflow
-    return FIRST_MOVE * max(float(np.linalg.norm(x)), 1.0) / (slope or 1.0)
+    slope = float(scipy.linalg.norm(gradient.ravel(), check_finite=False)) or 1.0  # NumPy's may overflow
+    # A variable may be far larger than its unit, as a date is. The way to a value of 0 then says more.
+    length = min(float(np.linalg.norm(at.x)), abs(at.objective) / slope / FIRST_MOVE**2)
+    return FIRST_MOVE * max(length, 1.0) / slope
 
 
 class Trials:
@@ -44,6 +47,16 @@ class Trials:
             return at
         self._failure = x, self.problem.not_finite(at.objective)
         return None
+
+    def is_lost_in_noise(self, at: Evaluation, there: Evaluation) -> bool:
+        """Whether the objective is random, and a move so short that its values say nothing."""
+        change = abs(there.objective - at.objective)
+        if change <= VALUE_NOISE * abs(at.objective):
+            return False
+        slope = max(np.linalg.norm(at.gradient), np.linalg.norm(there.gradient))
+        if change <= UNEXPLAINED * slope * np.linalg.norm(there.x - at.x):
+            return False
+        return self.problem.is_random(at.x)
 
     def raise_if_blocked(self, at: Evaluation) -> None:
         """For a search that has found no step: the error, if the domain ends right beside this point."""

@@ -26,6 +26,9 @@ DIRECTIONS = 8  # random ones, in which a prox is tried against its neighbours
 LANCZOS_STEPS = 3  # each costs a gradient, before the first step and before a certificate
 # Findings about these void the certificate. The others void only the guarantee.
 REFUTING = ("gradient", "strong_convexity", "prox")
+RANDOM = "the objective is random: two calls at one point gave different answers"
+# A variable may be far larger than its unit, as a date is. A gradient that fits over one of these is right.
+FINER = (1e-7, 1e-9, 1e-11, 1e-13)
 
 
 def _norm(array: np.ndarray) -> float:
@@ -65,18 +68,31 @@ class Audit(Evidence):
         return self._tolerance.allowed_gap(at, self._modulus, tol) if self._modulus else math.inf
 
     def is_settled(self, at: Evaluation, norm: float, tol: float) -> bool:
+        if self.problem.random:  # its slopes may be small by chance, and its curvature cannot be measured
+            return not norm
         return self._tolerance.is_settled(at, norm, tol)
 
+    def is_settled_to_rounding(self, at: Evaluation, tol: float) -> bool:
+        problem = self.problem
+        return problem.has_gradient and not problem.random and self._tolerance.is_settled_to_rounding(at, tol)
+
     def only_noise_left(self, at: Evaluation) -> bool:
-        return self.problem.has_gradient and gradient_is_noise(self.problem, at)
+        problem = self.problem
+        return problem.has_gradient and not problem.random and gradient_is_noise(problem, at)
 
     def _find(self, subject: str, finding: str) -> None:
-        if subject in self.findings:
+        if subject in self.findings or (subject != "prox" and self._is_random(self._anchor, gradient=True)):
             return
         self.findings[subject] = finding
         if subject in REFUTING:
             self.problem.refutation = finding
         warnings.warn(finding, stacklevel=2)
+
+    def _is_random(self, at: Evaluation, gradient: bool = False) -> bool:
+        """If so, the points contradict nothing that the user gave, and prove nothing either."""
+        if self.problem.is_random(at.x, gradient):
+            self.findings["random"] = RANDOM
+        return self.problem.random
 
     def _contradict(self, name: str, evidence: str) -> None:
         declared = True if name == "convex" else f"{getattr(self.problem.constants, name):g}"
@@ -135,6 +151,8 @@ class Audit(Evidence):
         if not math.isfinite(slope) or at is self._probed:
             return
         self._probed = at
+        if (self._declared or self.problem.random) and self._is_random(at):
+            return
         # The certificate's own step, unless that goes nowhere.
         step = max(1 / (self._modulus or math.inf), NEARBY * _size(at.x) / (slope or 1.0))
         # A probe may leave the functions' domain, and then shows nothing.
@@ -203,21 +221,31 @@ class Audit(Evidence):
 
     def _check_gradient(self, at: Evaluation, direction: np.ndarray) -> None:
         """Curvature and kinks bend the value away from its tangent on one side. A wrong slope crosses it."""
-        problem, here = self.problem, self._smooth_value(at)
+        here = self._smooth_value(at)
         for length, noise in DIFFERENCES:
             errors = []
             for side in (length, -length):
-                point = problem.prox(at.x + side * direction, 0.0)
-                measured = problem.value(point) - problem.nonsmooth_value(point) - here
-                claimed = float(np.vdot(at.gradient, point - at.x))
+                claimed, measured, distance = self._rises(at, here, side * direction)
                 errors.append(measured - claimed)
                 if not TOLERANCE * abs(claimed) + noise * abs(at.objective) < abs(errors[-1]) < math.inf:
                     return
             if (errors[0] > 0) == (errors[1] > 0):
                 return
-        distance = -_norm(point - at.x)
+        for length in FINER:
+            ahead, behind = (self._rises(at, here, side * direction) for side in (length, -length))
+            fall, found = ahead[0] - behind[0], ahead[1] - behind[1]
+            if abs(fall) < OBJECTIVE_NOISE * abs(at.objective):
+                break
+            if abs(found - fall) < TOLERANCE * abs(fall):
+                return
         self._find(
             "gradient",
-            f"gradient does not match value: it gives a slope of {claimed / distance:.4g} "
-            f"where finite differences give {measured / distance:.4g}",
+            f"gradient does not match value: it gives a slope of {-claimed / distance:.4g} "
+            f"where finite differences give {-measured / distance:.4g}",
         )
+
+    def _rises(self, at: Evaluation, here: float, move: np.ndarray) -> tuple[float, float, float]:
+        """Of the smooth part over a move, by the gradient and by values. Last, the move's feasible length."""
+        point = self.problem.prox(at.x + move, 0.0)
+        measured = self.problem.value(point) - self.problem.nonsmooth_value(point) - here
+        return float(np.vdot(at.gradient, point - at.x)), measured, _norm(point - at.x)

@@ -1,19 +1,22 @@
 """A user's own objective."""
 
+import contextlib
+import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from descend.data import checks
 from descend.data.meter import Meter, spend
 from descend.objective import Evaluation
-from descend.problems.audit import Audit
+from descend.problems.audit import RANDOM, Audit
+from descend.problems.edges import Map, gradient_from_inside
 from descend.problems.layout import Layout, is_structured, laid_out
 from descend.problems.oracle import AutogradOracle, DifferenceOracle, JointOracle, Oracle
-from descend.problems.problem import CONSTANTS, Constants, Evidence, NotFinite, Problem
+from descend.problems.problem import CONSTANTS, DOMAIN_ERRORS, Constants, Evidence, NotFinite, Problem
 from descend.terms.arguments import real, whole
 from descend.terms.constraints import SLACK, Box, Constraint, soft_threshold
 from descend.terms.custom_penalty import Penalty
@@ -25,6 +28,7 @@ Gradient = Callable[..., Any] | bool | None
 SHORTEST_STEP = 1e-30
 NO_BOUNDS = Box()
 INEXACT = "the gradient comes from finite differences"
+FEW_TERMS = 32  # of a sum, which show whether it is random
 
 
 class CustomProblem(Problem):
@@ -62,6 +66,13 @@ class CustomProblem(Problem):
         if penalty:
             self._functions |= {"the penalty's value": penalty.value, "the penalty's prox": penalty.prox}
         self._oracle = self._oracle_for(Layout())
+        self._original: CustomProblem | None = None  # the user's, if this is a run's copy
+        self._refutation = ""
+
+    def for_one_run(self) -> Self:
+        own = copy.copy(self)
+        own._original = self._original or self
+        return own
 
     # The form of x.
 
@@ -98,6 +109,8 @@ class CustomProblem(Problem):
 
     def as_point(self, name: str, x: Any) -> np.ndarray:
         self._oracle, point = self._read(name, x)
+        if self._original:  # after the run, it takes the flat points of the history
+            self._original._oracle = self._oracle
         if not point.size:
             raise ValueError(f"{name} is empty")
         if isinstance(self.constraint, Constraint):
@@ -125,15 +138,52 @@ class CustomProblem(Problem):
     def gradient(self, x: Any, rows: Any = None) -> Any:
         spend(1 if rows is None or not self.rows else np.size(rows) / self.rows)
         oracle, point = self._seen(x)
-        gradient = oracle.gradient(point, *self._arguments(rows))
+        gradient = self._slopes(oracle, point, lambda y: oracle.gradient(y, *self._arguments(rows)))
         return gradient if oracle is self._oracle else oracle.layout.given(gradient)
 
     def evaluate(self, x: np.ndarray) -> Evaluation:
         spend(1)
-        value, gradient = self._oracle.both(x, *self._arguments(None))
+        oracle, rest = self._oracle, self._arguments(None)
+        try:
+            value, gradient = oracle.both(x, *rest)
+        except DOMAIN_ERRORS as error:
+            gradient = self._from_inside(oracle, x, lambda y: oracle.gradient(y, *rest), error)
+            value = oracle.value(x, *rest)
         if gradient is None:
             return Evaluation(x, value, np.full(x.shape, math.nan))
-        return Evaluation(x, value + self._nonsmooth_value(self._oracle, x), gradient)
+        return Evaluation(x, value + self._nonsmooth_value(oracle, x), gradient)
+
+    def _slopes(self, oracle: Oracle, x: np.ndarray, gradient: Map) -> np.ndarray:
+        try:
+            return gradient(x)
+        except DOMAIN_ERRORS as error:
+            return self._from_inside(oracle, x, gradient, error)
+
+    def _from_inside(self, oracle: Oracle, x: np.ndarray, gradient: Map, error: Exception) -> np.ndarray:
+        """For a gradient that failed with this error, which stands unless x is on a bound."""
+        constraint = self.constraint
+        if constraint is None or self.constants.strong_convexity:  # which would certify by it
+            raise error
+
+        def clip(y: np.ndarray) -> np.ndarray:
+            if isinstance(constraint, Constraint):
+                return np.clip(y, constraint.lower, constraint.upper)
+            return oracle.vector("constraint", y)
+
+        if (found := gradient_from_inside(gradient, x, clip, oracle.layout.epsilon)) is None:
+            raise error
+        return found
+
+    @property
+    def random(self) -> bool:  # type: ignore[override]
+        return self._oracle.random
+
+    def is_random(self, x: np.ndarray, gradient: bool = False) -> bool:
+        if self.has_gradient and not self.random:
+            rows = self.rows and np.arange(0, self.rows, math.ceil(self.rows / FEW_TERMS))
+            with contextlib.suppress(*DOMAIN_ERRORS):
+                self._oracle.repeat(x, *self._arguments(rows), gradient=gradient)
+        return self.random
 
     def nonsmooth_value(self, x: np.ndarray) -> float:
         return self._nonsmooth_value(self._oracle, x)
@@ -218,6 +268,15 @@ class CustomProblem(Problem):
 
     # How a run ends.
 
+    @property
+    def refutation(self) -> str:
+        """Later runs on the problem inherit it."""
+        return RANDOM if self.random else (self._original or self)._refutation
+
+    @refutation.setter
+    def refutation(self, finding: str) -> None:
+        (self._original or self)._refutation = finding
+
     def lower_bound(self, at: Evaluation, thorough: bool = False) -> float:
         """The least of the nonsmooth part plus the parabola that strong convexity puts under the rest."""
         modulus = self.constants.strong_convexity
@@ -250,6 +309,8 @@ class CustomProblem(Problem):
         return NotFinite(f"{name} returned {checks.describe(objective)}")
 
     def why_no_certificate(self, at: Evaluation) -> str:
+        if self.random:
+            return f"there is no certificate, because {RANDOM}"
         if not self._oracle.exact:
             return f"there is no certificate, because {INEXACT}"
         if self.refutation and self.constants.strong_convexity:
@@ -355,7 +416,7 @@ class Expectation(CustomProblem):
     def sample_gradient(self, x: Any, rng: np.random.Generator) -> Any:
         spend(1 / self.samples_per_pass)
         oracle, point = self._seen(x)
-        sample = oracle.vector("sample_gradient", point, rng)
+        sample = self._slopes(oracle, point, lambda y: oracle.vector("sample_gradient", y, rng))
         return sample if oracle is self._oracle else oracle.layout.given(sample)
 
     @cached_property

@@ -15,7 +15,7 @@ import numpy as np
 from descend.data.meter import Meter
 from descend.objective import Evaluation
 from descend.problems.problem import DOMAIN_ERRORS, Problem
-from descend.problems.roughness import LONG
+from descend.problems.roughness import LONG, slopes_within_rounding
 from descend.terms.rounding import EPSILON
 
 
@@ -42,6 +42,12 @@ class Tolerance:
             return True
         # The minimiser is 0.
         return self._nears_origin(at, tol)
+
+    def is_settled_to_rounding(self, at: Evaluation, tol: float) -> bool:
+        """The first test, by entry, without those that cannot be held any closer. It takes two gradients."""
+        rounded, slopes = slopes_within_rounding(self.problem, at), self.problem.projected_gradient(at)
+        gains = np.abs(slopes) * np.maximum(np.abs(at.x), 1.0)
+        return bool(rounded.any() and gains[~rounded].sum() <= tol * abs(at.objective))
 
     def allowed_gap(self, at: Evaluation, modulus: float, tol: float) -> float:
         """The same three tests, of a proved gap."""

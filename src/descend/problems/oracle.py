@@ -15,6 +15,10 @@ from descend.terms.maths import is_tensor
 from descend.terms.rounding import EPSILON, SINGLE_EPSILON
 
 Functions = dict[str, Callable[..., Any]]
+# Two answers at one point that differ by this share are random. Sums in float32 that threads add in any
+# order differ by less.
+REPEATABLE = 10 * SINGLE_EPSILON
+REPEATS = 4  # calls at one point, to show that a function is random, or how much
 
 
 def _fits_float32(number: float) -> bool:
@@ -30,6 +34,7 @@ class Oracle:
     def __init__(self, functions: Functions, layout: Layout) -> None:
         self.functions, self.layout = functions, layout
         self._single = True
+        self.random = False  # the functions have been seen to answer differently at one point
 
     @property
     def epsilon(self) -> float:
@@ -46,6 +51,21 @@ class Oracle:
         """Outside the value's domain, the gradient is not asked for."""
         value = self.value(x, *rest)
         return value, self.gradient(x, *rest) if math.isfinite(value) else None
+
+    def repeat(self, x: np.ndarray, *rest: Any, gradient: bool) -> None:
+        """Ask again for the value, and perhaps the gradient, to learn whether they are `random`."""
+        ask: Any = self.both if gradient and self.exact else lambda *point: (self.value(*point),)
+        first = ask(x, *rest)
+        for _ in range(REPEATS):  # answers that differ at all may be close by chance
+            pairs = [
+                pair
+                for pair in zip(first, ask(x, *rest), strict=True)
+                if all(part is not None for part in pair)
+            ]
+            changes = [(np.linalg.norm(one - other), np.linalg.norm(one)) for one, other in pairs]
+            self.random |= any(change > REPEATABLE * size for change, size in changes)
+            if self.random or not any(change for change, _ in changes):
+                return
 
     def number(self, name: str, x: np.ndarray) -> float:
         return self._as_number(name, self._call(name, x))
@@ -145,7 +165,7 @@ class DifferenceOracle(Oracle):
 
     def __init__(self, functions: Functions, layout: Layout, box: Box) -> None:
         super().__init__(functions, layout)
-        self.box = box
+        self.box, self._repeated = box, False
 
     def gradient(self, x: np.ndarray, *rest: Any) -> np.ndarray:
         return self._around(x, self.value(x, *rest), *rest)
@@ -155,7 +175,14 @@ class DifferenceOracle(Oracle):
         return value, self._around(x, value, *rest) if math.isfinite(value) else None
 
     def _around(self, x: np.ndarray, value: float, *rest: Any) -> np.ndarray:
+        if not self._repeated:  # a short difference of random values is all noise
+            self._repeated = True
+            self.repeat(x, *rest, gradient=False)
+        noise = 0.0
+        if self.random:
+            values = [self.value(x, *rest) for _ in range(REPEATS)]
+            value, noise = float(np.mean(values)), float(np.std(values, ddof=1))
         gradient = estimated_gradient(
-            lambda y: self.value(y, *rest), x, value, self.box, lambda: self.epsilon
+            lambda y: self.value(y, *rest), x, value, self.box, lambda: self.epsilon, noise
         )
         return _finite("value", x, gradient)

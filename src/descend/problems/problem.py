@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -81,6 +81,10 @@ class Evidence:
         """The same, for the test of a run that has no certificate."""
         return True
 
+    def is_settled_to_rounding(self, at: Evaluation, tol: float) -> bool:
+        """Whether such a point would be settled, but for entries of x that have too few digits."""
+        return False
+
     def only_noise_left(self, at: Evaluation) -> bool:
         """Whether the gradient at a point where progress has ended is no larger than its own rounding."""
         return False
@@ -96,6 +100,7 @@ class Problem:
     has_nonsmooth_value = False  # `prox` does more than project
     tight_constants = False  # close enough to the truth for the steps of the theorems on kinks
     refutation = ""  # evidence against what its certificate would rest on
+    random = False  # `is_random` has found it so
     constraint: Any = None  # a set, or a function that projects on one
     convex = False  # known to be so; for a finite sum, in every term
 
@@ -164,6 +169,14 @@ class Problem:
     def evaluate(self, x: np.ndarray) -> Evaluation:
         """The objective and the gradient together, for one pass."""
         return Evaluation(x, self.value(x), self.gradient(x))
+
+    def is_random(self, x: np.ndarray, gradient: bool = False) -> bool:
+        """Whether the value at x, or with `gradient` that too, differs between calls. It costs no passes."""
+        return False
+
+    def for_one_run(self) -> Self:
+        """The problem, with its own copy of whatever a run changes, so that threads can share it."""
+        return self
 
     def as_point(self, name: str, x: Any) -> np.ndarray:
         """A checked copy of a point that the user gave as `name`."""

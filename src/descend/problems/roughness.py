@@ -11,6 +11,7 @@ import numpy as np
 
 from descend.objective import Evaluation
 from descend.problems.problem import DOMAIN_ERRORS, Problem
+from descend.terms.rounding import EPSILON
 
 # Moves, as shares of x. The short one is some roundings of float32.
 SHORT, LONG = 1e-6, 1e-3
@@ -35,8 +36,18 @@ def gradient_is_noise(problem: Problem, at: Evaluation) -> bool:
     return False
 
 
+def slopes_within_rounding(problem: Problem, at: Evaluation) -> np.ndarray:
+    """Which slopes would turn if x moved by a few roundings, as a date's may. It takes two gradients."""
+    move = -np.sign(at.gradient) * np.abs(at.x) * 8 * EPSILON
+    with contextlib.suppress(*DOMAIN_ERRORS):
+        ends = (problem.prox(at.x + times * move, 0.0) for times in (1.0, LONG / SHORT))
+        near, far = (np.abs(_change(problem, at, end)) for end in ends)
+        return (np.abs(at.gradient) <= near) & (near < KINK * far)
+    return np.zeros(at.x.shape, bool)
+
+
 def kink_ahead(problem: Problem, at: Evaluation) -> bool:
-    """Whether the gradient jumps right next to this point, downhill. It takes five gradients at most."""
+    """Whether the gradient jumps right next to this point, downhill. It takes seven gradients at most."""
     slope = float(np.linalg.norm(at.gradient))
     if not slope or gradient_is_noise(problem, at):
         return False
@@ -45,5 +56,6 @@ def kink_ahead(problem: Problem, at: Evaluation) -> bool:
     with contextlib.suppress(*DOMAIN_ERRORS):
         near, far = (problem.prox(at.x - s * step * at.gradient, s * step) for s in (SHORT, LONG))
         jump, change = (np.linalg.norm(_change(problem, at, x)) for x in (near, far))
-        return bool(jump > KINK * change)
+        if jump > KINK * change:  # but far from 0, even the short move may cross a whole valley
+            return bool(np.linalg.norm(at.gradient[slopes_within_rounding(problem, at)]) < KINK * slope)
     return False

@@ -55,6 +55,7 @@ def minimize(
     `result` holds the best point so far.
     """
     require_problem(problem)
+    problem = problem.for_one_run()
     options = (tol, max_passes, max_steps, max_seconds, seed, threads, record_every, callback, progress)
     with fitting(problem, method, *options) as fit:
         return fit.solve(problem, problem.start(x0))

@@ -19,6 +19,7 @@ PATIENCE = 30  # epochs at the level of rounding, without progress, before a run
 # Rises above the start, in units of the objective's scale: certain divergence, and likely if it goes on.
 BLOWN_UP, CLIMBING = 1e12, 1e3
 FARTHEST = 1e100
+PLATEAU = 1e-3  # of the objective or its fall: no rounding leaves a point this far above the best
 GRACE = 0.4  # seconds past max_seconds that the search for a last bound may take
 SUSPICIOUS = 5  # epochs that better neither the objective nor the gradient, before noise is looked for
 
@@ -145,7 +146,10 @@ class StoppingRule:
     def stop_if_only_noise_left(self) -> None:
         """Raise Stop if the newest gradient is no larger than its rounding: no method could go further."""
         at = self._newest
-        if not (self.run.tol and at and self.evidence.only_noise_left(at)):
+        if not (self.run.tol and at):
+            return
+        rounded = self.evidence.is_settled_to_rounding(at, self.run.tol)
+        if not (rounded or self.evidence.only_noise_left(at)):
             return
         self._search(at)
         self.evidence.probe(at)
@@ -153,7 +157,7 @@ class StoppingRule:
         proof, gained = self.certificate, self._first - at.objective
         if proof and proof.gap <= self.run.tol * gained:
             raise Stop(Status.CERTIFIED)
-        settled = self.evidence.is_settled(at, self.problem.gradient_norm(at), self.run.tol)
+        settled = rounded or self.evidence.is_settled(at, self.problem.gradient_norm(at), self.run.tol)
         self._stop_if_stationary(at, settled)
         raise Stop(Status.STALLED, "rounding allows no more progress")
 
@@ -190,10 +194,17 @@ class StoppingRule:
             raise Stop(Status.CERTIFIED)
 
     def _stop_if_stationary(self, at: Evaluation, flat: bool) -> None:
+        if flat and self._is_far_above_the_best(at):  # a long step has landed on a plateau
+            return
         if self.run.tol and flat and self.lower_bound == -math.inf and not self._is_out_of_time():
             self.chosen = at
             self.evidence.probe(at)
             raise Stop(Status.STATIONARY, self.why_no_certificate())
+
+    def _is_far_above_the_best(self, at: Evaluation) -> bool:
+        best = at if self.best is None or self.run.returns_last else self.best
+        allowed = self.problem.allowed_gap(best, self._first, max(self.run.tol, PLATEAU))
+        return at.objective - best.objective > allowed
 
     def why_no_certificate(self) -> str:
         assert self.chosen is not None

@@ -46,11 +46,11 @@ def backtracking_steps(
 class Backtracking:
     def __init__(self, problem: Problem, start: Evaluation) -> None:
         self.problem, self.start = problem, start.x
-        self.step = self.longest = first_step(start.x, start.gradient)
+        self.step = self.longest = first_step(start, start.gradient)
         self.growth = FIRST_GROWTH
 
     def step_from(self, at: Evaluation) -> Evaluation | None:
-        """None at a kink, or where rounding leaves no step."""
+        """None at a kink, or where rounding or noise leaves no step."""
         trials, step = Trials(self.problem), self.step
         for _ in range(MOST_TRIALS):
             x = self.problem.prox(at.x - step * at.gradient, step)
@@ -61,6 +61,8 @@ class Backtracking:
                 # In a corner of the constraint every step is accepted, and growing would end in overflow.
                 self.step = step if np.array_equal(x, at.x) else step * self.growth
                 return after
+            if after is not None and (self.problem.random or trials.is_lost_in_noise(at, after)):
+                return None
             step /= min(max(curvature * step, LEAST_SHRINK), MOST_SHRINK) if curvature > 0 else MOST_SHRINK
             self.growth = GROWTH
             if step < COLLAPSE * self.longest and self._negligible(x - at.x, at.x):

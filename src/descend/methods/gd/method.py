@@ -24,6 +24,7 @@ from descend.methods.gd.backtracking import backtracking_steps
 from descend.methods.gd.guarantees import Progress, momentum_promise, plain_promise
 from descend.methods.gd.momentum import constant_weights, fista_weights
 from descend.methods.protocol import Iterate, Promise, Run
+from descend.methods.sgd.method import has_random_terms, sgd_instead
 from descend.objective import Evaluation
 from descend.problems.problem import Problem
 from descend.problems.roughness import kink_ahead
@@ -99,6 +100,8 @@ class GD:
             run.reason = "that step is 1/smoothness" if smoothness else "the smoothness is unknown"
         run.method = replace(self, step=step)
         if isinstance(step, str):
+            if has_random_terms(problem, x):
+                return sgd_instead(problem, x, run)
             run.promise = "the theorems need a fixed step, and a known smoothness"
             return self._searching(problem, x, run)
         if self.momentum:
@@ -125,8 +128,12 @@ class GD:
 
 
 def after_line_search(problem: Problem, at: Evaluation, run: Run) -> Iterator[Iterate]:
-    """A line search that finds no step has met a kink, or else rounding, which ends the run."""
-    if kink_ahead(problem, at):
+    """A line search that finds no step has met noise or a kink, or else rounding, which ends the run."""
+    if not (problem.random or kink_ahead(problem, at)):
+        return
+    if problem.is_random(at.x, gradient=True):
+        yield from sgd_instead(problem, at.x, run)
+    else:
         run.route = f"the line search of {type(run.method).__name__} met a kink after {run.steps} steps"
         run.reason = ""
         run.method, run.promise = GD("level"), subgradient.promise(problem, at.x, "level")

@@ -5,7 +5,8 @@ Update:      x+ = project(x - t H grad f(x)). H is the BFGS estimate of the inve
              far and the gradient's change over each. A line search finds a t that meets Wolfe's conditions.
              Variables that the gradient presses against a bound stay out of the step.
 Assumptions: none that must be declared. The search asks only for the weak Wolfe conditions, with which the
-             steps also follow most kinks. Where they stick at one, subgradient steps take over.
+             steps also follow most kinks. Where they stick at one, subgradient steps take over, and
+             where a random objective's noise stops them, SGD does.
 Guarantee:   none with a rate.
 Source:      Liu and Nocedal, "On the limited memory BFGS method for large scale optimization" (1989).
 """
@@ -21,6 +22,7 @@ from descend.methods.gd.method import after_line_search
 from descend.methods.lbfgs.inverse_hessian import InverseHessian, default_memory
 from descend.methods.lbfgs.wolfe import wolfe_step
 from descend.methods.protocol import Iterate, Run
+from descend.methods.sgd.method import has_random_terms, sgd_instead
 from descend.methods.trials import Trials, first_step
 from descend.objective import Evaluation
 from descend.problems.problem import Problem
@@ -49,6 +51,8 @@ class LBFGS:
         box = problem.box(x.shape)
         if box is None:
             raise ValueError("LBFGS takes no l1, no penalty, and no constraint but a Box: use GD or auto")
+        if has_random_terms(problem, x):
+            return sgd_instead(problem, x, run)
         memory = self.memory or default_memory(x.size)
         run.method, run.promise = LBFGS(memory), "no theorem gives a useful rate for quasi-Newton steps"
         return quasi_newton(problem, x, run, box if problem.proximal else None, memory)
@@ -84,5 +88,5 @@ def _direction(at: Evaluation, inverse: InverseHessian, box: Box | None) -> np.n
     if box:
         free = ~(((at.x <= box.lower) & (gradient >= 0)) | ((at.x >= box.upper) & (gradient <= 0)))
         gradient = gradient * free
-    direction = -inverse.times(gradient) if inverse.informed else -first_step(at.x, gradient) * gradient
+    direction = -inverse.times(gradient) if inverse.informed else -first_step(at, gradient) * gradient
     return direction * free if box else direction

@@ -28,6 +28,7 @@ def wolfe_step(trials: Trials, at: Evaluation, direction: np.ndarray, box: Box |
     if not -math.inf < start.slope < 0:
         return None
     short, long, found, length = start, None, None, 1.0  # `short` is too short, and `found` is its point
+    shrunk = False
     for _ in range(MOST_TRIALS):
         x = at.x + (direction if length == 1 else length * direction)
         heading, promised = direction, -length * start.slope
@@ -42,11 +43,16 @@ def wolfe_step(trials: Trials, at: Evaluation, direction: np.ndarray, box: Box |
             # Beside the edge of the domain the slope may flatten only within rounding of it.
             if found is not None:
                 break
+            if box and not shrunk and not np.array_equal(x, unbounded):
+                box, shrunk = _short_of_bounds(box, at.x), True
+                continue
             long = Trial(length, math.inf, math.nan)
             length *= MARGIN
             continue
         trial = Trial(length, there.objective, float(np.vdot(there.gradient, heading)))
         if not _decreases(start, trial, promised):
+            if trials.is_lost_in_noise(at, there):
+                break
             long = trial
         elif trial.slope >= CURVATURE * start.slope:
             return there
@@ -54,6 +60,11 @@ def wolfe_step(trials: Trials, at: Evaluation, direction: np.ndarray, box: Box |
             short, found = trial, there
         length = GROWTH * length if long is None else _between(short, long)
     return found if found is not None and found.objective < at.objective else None
+
+
+def _short_of_bounds(box: Box, x: np.ndarray) -> Box:
+    """For an objective that is not finite on a bound. Variables near it then do not hold back the others."""
+    return Box(*(np.where(np.isfinite(end), end + MARGIN * (x - end), end) for end in (box.lower, box.upper)))
 
 
 def _same(x: np.ndarray, other: np.ndarray, rounding: float) -> bool:

@@ -22,6 +22,7 @@ from descend.kernels.row_steps import Table
 from descend.methods.protocol import Iterate, Run
 from descend.methods.saga.epochs import adaptive_epochs, fixed_epochs
 from descend.methods.saga.guarantees import importance_sampling, promise, uniform_sampling
+from descend.methods.sgd.method import has_random_terms, sgd_instead
 from descend.methods.stochastic.compiled_loop import CompiledLoop, eager_batch_size, moves_every_column
 from descend.methods.stochastic.draws import Draws
 from descend.methods.stochastic.inner_loop import NO_AVERAGE, NUMPY_BATCHES, InnerLoop, NumPyLoop
@@ -108,6 +109,8 @@ class SAGA:
     def iterates(self, problem: Problem, x: np.ndarray, run: Run) -> Iterator[Iterate]:
         oracle = oracle_for(problem, run)
         require_smooth_sum(oracle, "SAGA")
+        if self.step == "auto" and has_random_terms(problem, x):
+            return sgd_instead(problem, x, run)
         loop, run.method = self._inner_loop(oracle), self
         sampling = importance_sampling(loop) if self.step == "auto" else uniform_sampling(loop)
         if self.step == "auto":

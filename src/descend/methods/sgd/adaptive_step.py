@@ -15,6 +15,9 @@ from descend.methods.sgd.non_convex import MeasuredRange
 
 # Compiled steps come in runs, each with one length. A run is this share of all the steps before it.
 RUN_SHARE = 1 / 16
+# Of the start's size. On a random objective the paper's first move takes hundreds of steps to grow, and no
+# measured smoothness can stand in.
+RANDOM_FIRST_MOVE = 0.01
 
 
 class AdaptiveStep:
@@ -23,17 +26,21 @@ class AdaptiveStep:
         loop.measuring = True
         self.longest = known.safe_step(loop.metric.rates) if loop.metric.fixed else math.inf
         self.distance = known.short_distance(loop.metric.rates)
-        # In a metric that keeps changing, a measured smoothness does not last.
-        measures = known.problem.rows and not known.convex and loop.metric.fixed
+        # In a metric that keeps changing, a measured smoothness does not last. Of random terms it is noise.
+        measures = known.problem.rows and not known.convex and loop.metric.fixed and not known.problem.random
         self.range = MeasuredRange(loop) if measures else None
+        self.random = known.problem.random and loop.metric.fixed
         self.length, self.until = 0.0, 1  # the first step only measures
 
     def lengths(self, numbers: np.ndarray) -> np.ndarray:
         """For the steps with these numbers, or for the first few of them."""
         loop, done = self.loop, int(numbers[0]) - 1
         if done == self.until:
-            distance = self.distance or LEAST_DISTANCE * (1 + loop.metric.norm(self.start))
+            share = RANDOM_FIRST_MOVE if self.random else LEAST_DISTANCE
+            distance = self.distance or share * (1 + loop.metric.norm(self.start))
             self.distance = max(distance, loop.metric.norm(loop.x - self.start))
+            if self.random:  # after so long a first move, the next gradient may dwarf all those before it
+                loop.distance = self.distance
             length = self.distance / (math.sqrt(loop.squared_gradients) or 1.0)
             if self.range:
                 length = self.range.closest(length, done)

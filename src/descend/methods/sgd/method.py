@@ -22,7 +22,7 @@ from descend.methods.sgd.loops import CompiledSGDLoop, MeasuringLoop
 from descend.methods.sgd.running_metric import RunningMetric
 from descend.methods.sgd.schedules import DECAYING, Schedule, Scheduler
 from descend.methods.stochastic.draws import Draws
-from descend.methods.stochastic.inner_loop import NO_AVERAGE, NumPyLoop
+from descend.methods.stochastic.inner_loop import NO_AVERAGE, NUMPY_BATCHES, NumPyLoop
 from descend.methods.stochastic.metrics import DiagonalMetric, Metric, column_rates
 from descend.methods.stochastic.oracle import StochasticOracle, oracle_for
 from descend.problems.problem import Problem
@@ -39,7 +39,8 @@ class SGDLoop(MeasuringLoop, NumPyLoop):
         for t, step in enumerate(steps.tolist()):
             gradient = self.draw()(self.w)
             self.record(gradient, averaging, t)
-            self.w = self.metric.prox_step(self.w, gradient, step)
+            longest = self.distance / math.sqrt(self.squared_gradients or 1.0)
+            self.w = self.metric.prox_step(self.w, gradient, min(step, longest))
 
     def record(self, estimate: np.ndarray, averaging: np.ndarray, t: int) -> None:
         super().record(estimate, averaging, t)
@@ -90,11 +91,14 @@ class SGD:
         oracle = oracle_for(problem, run, self.noise)
         if self.output == "best" and not problem.has_value:
             raise ValueError('output="best" needs the objective\'s value: give one, or use "average"')
+        # Unless it is a mean of many terms, a random objective's best value is mostly luck.
+        is_random = problem.is_random(x, gradient=bool(problem.rows))
+        unsure = (is_random and not problem.rows) or not problem.has_value
         known, share = run_constants(oracle, x), self.batch_size / oracle.terms
         scheduler = Scheduler(known, self.batch_size, min(run.max_steps, run.passes_left / share), share)
         has_theorems = not (self.noise or self.precondition)
         schedule = scheduler.named(self.step if has_theorems or self.step != "auto" else "adaptive")
-        output = self.output or ("average" if known.convex or self.noise or not problem.has_value else "best")
+        output = self.output or ("average" if known.convex or self.noise or unsure else "best")
         run.method, run.returns_last = replace(self, step=schedule.step, output=output), output != "best"
         run.promise = self._promise(schedule.promise, output)
         yield Iterate(x, 0)
@@ -141,3 +145,15 @@ class SGD:
         if oracle.compiled:
             return CompiledSGDLoop(oracle.compiled, draws, self.batch_size, metric)
         return SGDLoop(oracle, draws, self.batch_size, metric)
+
+
+def has_random_terms(problem: Problem, x: np.ndarray) -> bool:
+    """A sum can be asked before the first step, since a few of its terms cost next to nothing."""
+    return bool(problem.rows) and problem.is_random(x, gradient=True)
+
+
+def sgd_instead(problem: Problem, x: np.ndarray, run: Run) -> Iterator[Iterate]:
+    """For an objective that proves random, as with dropout. Other methods compare its values or slopes."""
+    after = f" after {run.steps} steps" if run.steps else ""
+    run.route, run.reason = f"SGD took over{after}, because the objective is random", ""
+    return SGD("adaptive", math.ceil((problem.rows or 1) / NUMPY_BATCHES)).iterates(problem, x, run)

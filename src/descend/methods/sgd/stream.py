@@ -130,7 +130,9 @@ class Stream:
         longest = len(self.state.centred) + int((matrix.rows.stops - matrix.rows.starts).max())
         outputs, (places, columns) = len(self._average), self._places
         kept, coefficients = np.empty((outputs, 4, longest)), np.empty((outputs, longest))
-        return Row(places, columns, np.empty(longest), kept, coefficients, np.empty(longest), np.empty(outputs))
+        return Row(
+            places, columns, np.empty(longest), kept, coefficients, np.empty(longest), np.empty(outputs)
+        )
 
     def _find_centres(self, matrix: MemoryMatrix) -> None:
         """Of the columns whose mean exceeds their deviation. Most of their entries are stored in any case."""

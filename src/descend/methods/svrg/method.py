@@ -20,6 +20,7 @@ import numpy as np
 from descend.data.meter import Meter, OutOfBudget, spend
 from descend.methods.newton.curvature import cheapest_hessian
 from descend.methods.protocol import Iterate, Run
+from descend.methods.sgd.method import has_random_terms, sgd_instead
 from descend.methods.stochastic.compiled_loop import CompiledLoop
 from descend.methods.stochastic.draws import Draws
 from descend.methods.stochastic.inner_loop import NO_AVERAGE, InnerLoop, NumPyLoop
@@ -103,6 +104,8 @@ class SVRG:
     def iterates(self, problem: Problem, x: np.ndarray, run: Run) -> Iterator[Iterate]:
         oracle = oracle_for(problem, run)
         self._require_suitable(oracle)
+        if self.step == "auto" and has_random_terms(problem, x):
+            return sgd_instead(problem, x, run)
         settings = filled_in(oracle, **asdict(self))
         if self.step == "theory":
             settings = guarantees.by_theory(settings, oracle, keeps_inner=bool(self.inner))
