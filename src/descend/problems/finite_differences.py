@@ -110,14 +110,14 @@ def _finer_slope(line: _Line, coarse: _Parabola, epsilon: float) -> float:
     A shorter step counts only if it bends less, since one that sees nothing but rounding does not.
     """
     usual = coarse.slope
-    while coarse.bend and coarse.step / RESCALE > RESCALE * epsilon * max(line.size, epsilon):
+    while coarse.rise and coarse.step / RESCALE > RESCALE * epsilon * max(line.size, epsilon):
         fine = line.parabola(coarse.step / RESCALE)
-        fall = fine.bend / coarse.bend
-        if 0.1 < fall * RESCALE**2 < 10:  # as a parabola's bend falls
+        if 0.1 * coarse.bend < fine.bend * RESCALE**2 < 10 * coarse.bend:  # as a parabola's bend falls
             return fine.slope
         # Between kinks it is straight. They are still smoothed over the step of a coordinate of size 1.
-        if fall < 0.1 and fine.bend < 0.1 * fine.rise and fine.step > epsilon ** (1 / 3) / 10:
-            return fine.slope
+        straight = fine.bend + abs(fine.slope - coarse.slope) * fine.step < fine.rise / RESCALE
+        if straight and coarse.step > epsilon ** (1 / 3) / 10:
+            return coarse.slope
         coarse = fine
     return usual
 
