@@ -28,6 +28,7 @@ def certify(problem: Problem, coef: Any, intercept: Any = None) -> Certificate:
     """
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a descend problem, not {problem!r:.80}")
+    problem = problem.for_one_run()
     with using_threads(), np.errstate(all="ignore"):
         x = problem.as_point("coef", coef.toarray() if sp.issparse(coef) else coef)
         if not isinstance(problem, LinearProblem):

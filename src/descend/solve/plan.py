@@ -114,6 +114,7 @@ def plan(
     `methods` replaces the built-in GD, SGD and SVRG.
     """
     require_problem(problem)
+    problem = problem.for_one_run()
     tol = real("tol", tol, positive=True)
     variants = VARIANTS if methods is None else {k: [m] for k, m in labelled_methods(methods).items()}
     with using_threads(), np.errstate(all="ignore"):
