@@ -76,3 +76,22 @@ def test_a_path_starts_where_the_penalised_columns_enter():
     assert fits.coef.shape == (20, 40) and fits.intercept.shape == fits.strengths.shape == (20,)
     assert np.abs(fits.coef[0, 1:]).max() < 1e-9 < min(abs(fits.coef[0, 0]), abs(fits.coef[1, 1]))
     assert len(fits.plot().axes) == 1
+
+
+def counts_with_an_extreme_row():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(90, 2))
+    y = rng.poisson(np.exp(X[:, 1]))
+    X[41, 1] = 1e5
+    return descend.LinearProblem(X, y, "poisson", l2=1.0)
+
+
+def test_losses_that_are_all_infinite_choose_nothing():
+    with pytest.raises(ValueError, match=r"infinite at every strength.* row 41,"):
+        descend.cross_validate(counts_with_an_extreme_row(), [0.1, 1.0])
+
+
+@pytest.mark.parametrize("rule", ["min", "1se"])
+def test_a_strength_with_an_infinite_loss_is_passed_over(rule):
+    found = descend.cross_validate(counts_with_an_extreme_row(), [0.1, 1e6], rule=rule)
+    assert found.strength == 1e6 and np.isinf(found.mean[0])

@@ -36,7 +36,7 @@ class DualBound:
         self.dual: DualPoint | None = None  # the last that raised it
         self.allowance: Any = 0.0  # for rounding, in that one's bound
         self.correlations: np.ndarray | None = None  # of the last that was considered, shaped like w
-        self.unprovable = False  # the free columns are too many, or too nearly dependent, to be pinned
+        self.unprovable = False  # there is no bound, and the free columns could not be pinned
 
     def consider_plain(self, at: LinearEvaluation, pin: bool = False) -> None:
         """Try the loss's derivative at a point."""
@@ -67,8 +67,8 @@ class DualBound:
             sums = _Sums(objective, balanced, x, careful)
             self._keep(sums, sums.bound())
         else:
-            self.unprovable = True
             sums = self._consider_pinned(dual, x, free, hessian, careful)
+            self.unprovable = sums is None and bool(np.all(self.value == -math.inf))
         if pin and sums and (unheld := sums.worth_pinning(free, self.value)) is not None:
             self._consider_pinned(dual, x, unheld, hessian, careful)
 
@@ -84,7 +84,6 @@ class DualBound:
     ) -> "_Sums | None":
         found = None
         for pinning in pinnings(self.objective, dual, pinned, hessian):
-            self.unprovable = False
             sums = _Sums(self.objective, pinning.dual, x, careful)
             if (priced := sums.pinned_bound(pinning, pinned)) is None:
                 continue

@@ -130,7 +130,7 @@ def _all_constant(
         weights = weights * np.where(indicator, marked - base, 1.0)[places]
         if not (kept := weights != 0).any():
             continue
-        if not (factors := _whole_multiples(weights[kept])):
+        if not (factors := whole_multiples(weights[kept])):
             return False
         marks = np.where(indicator, marked, np.nan)[places[kept]]
         exact.add(_Combination(tuple(columns[kept]), factors, tuple(marks)))
@@ -140,7 +140,7 @@ def _all_constant(
     return bool((values == (values[:1] if objective.intercept else 0.0)).all())
 
 
-def _whole_multiples(weights: np.ndarray) -> tuple[int, ...]:
+def whole_multiples(weights: np.ndarray) -> tuple[int, ...]:
     """Small whole numbers in about these proportions, or none."""
     shares = weights / np.abs(weights).max()
     fractions = [Fraction(share).limit_denominator(LARGEST_DENOMINATOR) for share in shares]

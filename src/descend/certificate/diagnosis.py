@@ -1,5 +1,6 @@
 """Why coefficients that no penalty holds allow no certificate, and which columns are to blame."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -33,11 +34,28 @@ def diagnosis(objective: LinearObjective, at: LinearEvaluation, name: Namer) -> 
         sizes = np.abs(objective.coefficients(at.x)).reshape(-1, data.width).max(axis=0)
         chief = _listed(_chief(sizes / column_frame(objective)[1]), name)
         return f"the classes are separable, chiefly by {chief}, so no best fit exists: add l2"
+    if loss.link != "identity" and (alone := _separation_by_single_columns(objective, at, columns, name)):
+        return alone
     if not affordable(objective, len(columns) + objective.intercept):
         return f"{len(columns):,} unpenalised columns are too many for the matrix that a proof needs: add l2"
     free = _FreeColumns(objective, at, columns, name)
     separation = free.separation() if loss.link != "identity" else ""
     return separation or free.dependence() or "without a penalty, rounding hides the proof: add l2"
+
+
+def _separation_by_single_columns(
+    objective: LinearObjective, at: LinearEvaluation, columns: np.ndarray, name: Namer
+) -> str:
+    """Columns whose rows are all fitted with certainty. Finding them takes no matrix."""
+    data, loss = objective.data, objective.loss
+    shares = data.total(_curvature_shares, loss, at.point, columns)
+    shares = shares / shares[:, -1:] / np.maximum(np.append(data.squares[columns], 1.0), 1e-300)
+    saturated = (shares[:, :-1].min(axis=0) < SATURATED) & (data.squares[columns] > 0)
+    if not saturated.any():
+        return ""
+    lacking = "a class never occurs" if loss.per_class else "only one outcome occurs"
+    cause = "the target is 0 in every row with" if loss.link == "log" else f"{lacking} in the rows with"
+    return f"{cause} {_listed(columns[saturated], name)}, so no best fit exists: add l2"
 
 
 class _FreeColumns:
@@ -61,17 +79,11 @@ class _FreeColumns:
     def separation(self) -> str:
         """A direction in which the only rows that move are fitted with certainty, and gain for ever."""
         data, loss, kept = self.objective.data, self.objective.loss, self.basis.kept
-        if loss.link == "log":
-            alone, jointly = "the target is 0 in every row with", "picks out rows whose target is 0"
-        else:
-            lacking = "a class never occurs" if loss.per_class else "only one outcome occurs"
-            alone, jointly = f"{lacking} in the rows with", "separates some rows from the other outcomes"
-        shares = data.total(_curvature_shares, loss, self.at.point, self.columns)
-        shares = shares / shares[:, -1:] / np.maximum(np.append(data.squares[self.columns], 1.0), 1e-300)
-        saturated = (shares[:, :-1].min(axis=0) < SATURATED) & (data.squares[self.columns] > 0)
-        if saturated.any():
-            return f"{alone} {self._named(np.flatnonzero(saturated))}, so no best fit exists: add l2"
-        for output in range(len(shares)):
+        counts = loss.link == "log"
+        jointly = (
+            "picks out rows whose target is 0" if counts else "separates some rows from the other outcomes"
+        )
+        for output in range(math.prod(data.outputs)):
             curved = self._gram(output)[np.ix_(kept, kept)]
             values, vectors = scipy.linalg.eigh(curved, self.plain[np.ix_(kept, kept)], check_finite=False)
             if values[0] < SATURATED**2 * values[-1]:

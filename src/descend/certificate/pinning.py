@@ -6,7 +6,7 @@ affine scaling (Dikin, 1967). It leaves correlations of the size of rounding, an
 never made, would leave none. Its size is bounded, shown to stay in the domain, and charged to the bound.
 
 The matrix has a side for each pinned column only. It must be well conditioned once columns that provably
-repeat others are left out.
+repeat others are left out. The levels of one category need no place in it: see `levels.py`.
 """
 
 import math
@@ -15,14 +15,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from descend.certificate import dual_point
 from descend.certificate.dependence import ColumnBasis, relations_hold
 from descend.certificate.dual_point import DualPoint
+from descend.certificate.levels import LevelBasis
 from descend.data.block import Block, Point, by_row, pair_weights
 from descend.data.matrix import Frame, Matrix
 from descend.linalg.costs import affordable
 from descend.linalg.hessian import MatrixHessian, column_frame, coupled, symmetric
+from descend.linalg.schur import widest_category
 from descend.objective import LinearObjective
 from descend.terms import maths
 from descend.terms.maths import Values
@@ -89,17 +92,30 @@ def pinnings(
     columns = np.flatnonzero(pinned.reshape(-1, data.width).any(axis=0))
     classes = data.outputs[0] if loss.per_class else 1
     whole = 2 * len(columns) > data.width and affordable(objective, classes * objective.shape[-1])
+    levels = None
     if not (whole or affordable(objective, classes * (len(columns) + objective.intercept))):
-        return
+        levels = eliminated_levels(objective, columns)
+        if levels is None or not pinned[..., columns].all():
+            return
     size = np.sqrt(data.total(dual_point.mean_square, dual, passes=0))
     candidates = [dual]
     if loss.link == "identity" and not loss.quadratic:  # under a link, u never reaches the domain's end
         candidates.append(_Loosened(loss, dual, NEGLIGIBLE * size * loss.classifies))
     for candidate in candidates:
         slack = _Slack(candidate, size + (size == 0), None if whole else columns)
-        pinning = Pinning(objective, slack, pinned)
+        pinning = Pinning(objective, slack, pinned, levels)
         if pinning.prepare(hessian):
             yield pinning
+
+
+def eliminated_levels(objective: LinearObjective, columns: np.ndarray) -> slice | None:
+    """Among these columns, the levels of a category without which the rest fit a matrix, if there is one."""
+    data = objective.data.in_memory
+    if not data or data.matrix.dense or objective.loss.per_class:
+        return None
+    levels = widest_category(data.matrix.take_columns(columns))
+    others = len(columns) + objective.intercept - (levels.stop - levels.start)
+    return levels if affordable(objective, others) else None
 
 
 class Pinning:
@@ -107,22 +123,34 @@ class Pinning:
 
     dual: DualPoint  # after the first move
 
-    def __init__(self, objective: LinearObjective, slack: _Slack, pinned: np.ndarray) -> None:
-        self.objective, self.slack = objective, slack
+    def __init__(
+        self, objective: LinearObjective, slack: _Slack, pinned: np.ndarray, levels: slice | None
+    ) -> None:
+        self.objective, self.slack, self.levels = objective, slack, levels
         self.columns = np.arange(objective.data.width) if slack.columns is None else slack.columns
         self.side = len(self.columns) + objective.intercept
         centre, scale = column_frame(objective)
-        self.frame = centre[self.columns], scale[self.columns]
+        # Centring would fill the levels' diagonal.
+        self.frame = centre[self.columns] * (levels is None), scale[self.columns]
         self.shift, self.scale = np.append(self.frame[0], 0.0), np.append(self.frame[1], 1.0)
         outputs = math.prod(objective.data.outputs)
         chosen = np.ones((outputs, self.side), bool)
         chosen[:, : len(self.columns)] = pinned.reshape(outputs, -1)[:, self.columns]
         self.chosen = chosen.reshape(1 if objective.loss.per_class else outputs, -1)
-        self.bases: list[ColumnBasis] = []
+        self.bases: list[ColumnBasis | LevelBasis] = []
 
     def prepare(self, hessian: MatrixHessian | None) -> bool:
         """Factor the matrices and make the first move. False if the columns allow no proof."""
         objective, data = self.objective, self.objective.data
+        if not (self._factor(hessian) if self.levels is None else self._eliminate(self.levels)):
+            return False
+        residuals = self._standardised(data.total(_correlations, self.slack))
+        steps = np.array([basis.solve(r) for basis, r in zip(self.bases, residuals, strict=True)])
+        self.dual = _Moved(objective.loss, self.slack, self._as_theta(steps / self._factors))
+        return True
+
+    def _factor(self, hessian: MatrixHessian | None) -> bool:
+        objective = self.objective
         matrices, masses = self._matrices(hessian)
         for k, (matrix, mass) in enumerate(zip(matrices, masses, strict=True)):
             if k and objective.loss.quadratic and np.array_equal(self.chosen[k], self.chosen[0]):
@@ -134,9 +162,22 @@ class Pinning:
             if not (basis.well_conditioned and self._relations_hold(basis, k)):
                 return False
             self.bases.append(basis)
-        residuals = self._standardised(data.total(_correlations, self.slack))
-        steps = np.array([basis.solve(r) for basis, r in zip(self.bases, residuals, strict=True)])
-        self.dual = _Moved(objective.loss, self.slack, self._as_theta(steps / self._factors))
+        return True
+
+    def _eliminate(self, levels: slice) -> bool:
+        objective, data = self.objective, self.objective.data.in_memory
+        assert data is not None
+        counted = np.flatnonzero(data.whole.weights)
+        ones = sp.csr_array(np.ones((data.rows, int(objective.intercept))))
+        columns = sp.hstack([data.matrix.take_columns(self.columns).to_array(), ones], "csr", float)[counted]
+        columns.sum_duplicates()
+        columns.eliminate_zeros()
+        for weights in np.hstack(data.total(_listed_weights, self.slack)):
+            basis = LevelBasis(columns, levels, weights[counted], self.scale[: self.side])
+            if not (basis.well_conditioned and basis.relations_hold()):
+                return False
+            self.bases.append(basis)
+        self.bases *= len(self.chosen) // len(self.bases)
         return True
 
     @property
@@ -218,15 +259,22 @@ class _Counted:
         return used.reshape(len(block), -1)[:, self.system] & (block.weights > 0)
 
 
-def _grams(block: Block, slack: _Slack, frame: Frame) -> tuple[np.ndarray, ...]:
+def _weights(block: Block, slack: _Slack) -> Any:
+    """Of the rows, for each Gram matrix."""
     loss = slack.dual.loss
     if loss.quadratic:
-        weights: Any = [block.weights]
-    elif loss.per_class:
-        weights = pair_weights(block.weights, slack.values(block))
-    else:
-        weights = by_row(block.weights, slack.values(block)).reshape(len(block), -1).T
-    return tuple(slack.matrix(block).gram(column, frame, False) for column in weights)
+        return [block.weights]
+    if loss.per_class:
+        return pair_weights(block.weights, slack.values(block))
+    return by_row(block.weights, slack.values(block)).reshape(len(block), -1).T
+
+
+def _listed_weights(block: Block, slack: _Slack) -> list[np.ndarray]:
+    return [np.asarray(_weights(block, slack))]
+
+
+def _grams(block: Block, slack: _Slack, frame: Frame) -> tuple[np.ndarray, ...]:
+    return tuple(slack.matrix(block).gram(column, frame, False) for column in _weights(block, slack))
 
 
 def _correlations(block: Block, slack: _Slack) -> np.ndarray:

@@ -6,8 +6,11 @@ Each group is a radius times a unit direction. Two steps take turns:
    groups enter and leave.
 2. Away from 0 the norms are smooth, so a Newton step turns the directions of the groups that are left. Along
    its direction a group is curved only by the data, which is ill-conditioned. So the first step's factor
-   deflates those directions from the conjugate gradients (Nicolaides, 1987).
+   deflates those directions from the conjugate gradients (Nicolaides, 1987). Where they are slow even so, as
+   when a group's columns differ much in size, the step's matrix is factored.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,6 +20,7 @@ from descend.kernels.threads import parallel_map
 from descend.linalg.active_set import ActiveSet
 from descend.linalg.conjugate_gradients import conjugate_gradients, row_dots
 from descend.linalg.costs import affordable
+from descend.linalg.factor import Factor
 from descend.linalg.hessian import MatrixHessian
 from descend.linalg.sweep_hessian import SweepHessian
 from descend.objective import LinearObjective
@@ -25,6 +29,8 @@ from descend.terms.penalty import Coordinates
 MOST_ROUNDS = 20
 FORCING = 0.1  # of each Newton step. The next choice of groups would waste a more accurate one
 HALVINGS = 20
+# A factor costs about so many products, or one for so many of its rows if that is more.
+FACTOR_PRODUCTS, ROWS_PER_PRODUCT = 20, 30
 
 
 def _numbered(objective: LinearObjective) -> tuple[np.ndarray, np.ndarray]:
@@ -83,6 +89,7 @@ class _Model:
         self.members = sp.csr_array((np.ones(size), (self.groups, np.arange(size))))
         self.y, self.gradient = x.reshape(-1, size).copy(), gradient.reshape(-1, size).copy()
         self.diagonal = hessian.diagonal.reshape(-1, size)
+        self.most_products = 0  # that one Newton step has taken
 
     def _sums(self, entries: np.ndarray) -> np.ndarray:
         return (self.members @ entries.T).T
@@ -141,10 +148,14 @@ class _Model:
         face = self._spread(active)
         curvature = self._spread(self.weights / np.where(self.radii > 0, self.radii, np.inf))
 
+        products, side = 0, int(face.sum(axis=1).max())
+
         def times(v: np.ndarray) -> np.ndarray:
+            nonlocal products
+            products += 1
             return face * self._times(v) + curvature * self._across(v)
 
-        def precondition(residual: np.ndarray) -> np.ndarray:
+        def deflated(residual: np.ndarray) -> np.ndarray:
             across = self._across(self._across(residual) / (self.diagonal + curvature))
             along = self._sums((residual - self._times(across)) * self.directions)
             for problem, (chosen, solver) in enumerate(self.coarse):
@@ -153,7 +164,31 @@ class _Model:
             return across + self.directions * self._spread(along * active)
 
         slope = face * (self.gradient + self.directions * self._spread(self.weights))
-        return self._search(-conjugate_gradients(times, precondition, slope, FORCING))
+        slow = self.most_products > max(FACTOR_PRODUCTS, side / ROWS_PER_PRODUCT)
+        factors = slow and affordable(self.hessian.objective, side, len(face))
+        step = conjugate_gradients(
+            times, self._inverse(face, curvature) if factors else deflated, slope, FORCING
+        )
+        self.most_products = max(self.most_products, products)
+        return self._search(-step)
+
+    def _inverse(self, face: np.ndarray, curvature: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Of the Newton step's matrix: the Hessian, plus each norm's `curvature` across its direction."""
+        factors = []
+        for problem, marks in enumerate(face):
+            matrix = self.hessian.on_basis(sp.eye_array(len(marks), format="csr")[marks], problem)
+            groups, directions = self.groups[marks], self.directions[problem, marks]
+            across = np.eye(len(groups)) - np.outer(directions, directions) * (groups == groups[:, None])
+            matrix += curvature[problem, marks, None] * across
+            factors.append(Factor(matrix, np.maximum(matrix.diagonal(), self.diagonal[problem, marks])))
+
+        def solve(residual: np.ndarray) -> np.ndarray:
+            solution = np.zeros(residual.shape)
+            for problem, (marks, factor) in enumerate(zip(face, factors, strict=True)):
+                solution[problem, marks] = factor.solve(residual[problem, marks])
+            return solution
+
+        return solve
 
     def _search(self, step: np.ndarray) -> np.ndarray:
         """Halve the step until it descends. A group that it would take past 0 stops there."""

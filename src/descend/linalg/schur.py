@@ -27,7 +27,7 @@ LONGEST_ROW = 32  # entries on average. Longer rows are not worth a search for a
 ROOMIER = 1.5
 
 
-def _widest_category(matrix: MemoryMatrix) -> slice:
+def widest_category(matrix: MemoryMatrix) -> slice:
     """The longest run of columns of which no row has two."""
     ends = np.full(matrix.width, matrix.width)
     next_conflicts(matrix.rows, ends)
@@ -37,7 +37,7 @@ def _widest_category(matrix: MemoryMatrix) -> slice:
 
 
 def _levels(data: LocalDataset) -> slice:
-    return data.whole.cache.recall("widest category", lambda: _widest_category(data.matrix))
+    return data.whole.cache.recall("widest category", lambda: widest_category(data.matrix))
 
 
 def schur_cost(objective: LinearObjective) -> float:

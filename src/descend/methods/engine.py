@@ -8,7 +8,7 @@ import numpy as np
 
 from descend.certificate.bound import DualBound
 from descend.methods.protocol import Iterate, Run
-from descend.objective import LinearValue, added
+from descend.objective import LinearEvaluation, LinearValue, added
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
 from descend.problems.tolerance import wanted_gaps
@@ -60,9 +60,11 @@ class Engine:
     @property
     def stationary(self) -> bool:
         """Whether the free columns allow no proof, and the gradient is as small as `stationary` asks."""
-        if not (self.bound.unprovable and self.last and self.run.tol):
+        problem, at = self.problem, self.last
+        if not (self.bound.unprovable and at and self.run.tol and problem.loss.smooth):
             return False
-        return self.problem.is_stationary(self.last, math.nan, math.nan, self.run.tol)
+        smoothed = isinstance(at, LinearEvaluation) and at.loss is not problem.loss
+        return not smoothed and problem.is_stationary(at, math.nan, math.nan, self.run.tol)
 
     def goal(self, objectives: Any) -> Any:
         """The gap to reach, as far as is known."""

@@ -70,3 +70,29 @@ class Catalyst:
         if fall <= 1 and now < 1e-12:
             return True
         return now > tol and math.log(now / tol) > epochs * max(math.log(fall) / WINDOW, 1e-9)
+
+
+class FreeMomentum:
+    """Nesterov's momentum for the proximal centre of free columns and the intercept, beside shrunk columns.
+
+    Their proximal term never vanishes. Where shrunk levels can stand in for them, only l2 pulls against it.
+    """
+
+    def __init__(self, problem: LinearProblem) -> None:
+        width = problem.data.width
+        free = np.flatnonzero(np.logical_and(*problem.open_ends).reshape(-1, width).all(axis=0))
+        mixed = len(free) and problem.loss.smooth
+        self.places = np.append(free, width) if mixed else free[:0]
+        self._streak = 0
+
+    def extrapolated(
+        self, new: np.ndarray, theta: np.ndarray, last: np.ndarray, centre: np.ndarray
+    ) -> np.ndarray:
+        """The `new` centre with their entries replaced, after a step from `last` to theta about `centre`."""
+        if not len(self.places):
+            return new
+        now, new = theta[self.places], new.copy()
+        step = now - last[self.places]
+        self._streak = 0 if np.vdot(now - centre[self.places], step) < 0 else self._streak + 1
+        new[self.places] = now + self._streak / (self._streak + 3) * step
+        return new

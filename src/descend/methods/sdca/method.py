@@ -31,7 +31,7 @@ from descend.kernels.vectors import blend
 from descend.methods.engine import Engine, LinearMethod, require_linear
 from descend.methods.protocol import Iterate, Run
 from descend.methods.sdca import row_order, slow_columns
-from descend.methods.sdca.catalyst import Catalyst
+from descend.methods.sdca.catalyst import Catalyst, FreeMomentum
 from descend.methods.sdca.epochs import DualEpochs
 from descend.methods.sdca.shrinking import DualMomentum, unsettled
 from descend.methods.working_set import WorkingSet, can_screen
@@ -102,6 +102,7 @@ class SDCAEngine(Engine):
             yield self.report(at, 0)
         smoothness = self._first_curvature() * epochs.duals.norms.sum() or 1.0
         catalyst = Catalyst(problem, epochs.modulus, smoothness, len(self.weighted) / epochs.threads)
+        free_columns = FreeMomentum(problem)
         centre = theta = problem.point(x).theta
         together = row_order.run_length(self.data)
         momentum = None if problem.loss.smooth else DualMomentum(epochs)
@@ -133,11 +134,12 @@ class SDCAEngine(Engine):
             # While the proximal centre moves, so does the dual optimum, and momentum on u would mislead.
             if momentum and catalyst.strength == epochs.modulus and epoch % JUDGED_EVERY == JUDGED_EVERY - 1:
                 momentum.leap()
-            if catalyst.strength == epochs.modulus:  # there is no proximal term
-                centre = theta
+            if catalyst.strength == epochs.modulus:  # only free columns have a proximal term
+                centre = free_columns.extrapolated(theta, theta, previous, centre)
                 continue
             step = blend(1.0, theta, -1.0, previous)
-            centre = catalyst.next_centre(theta, step, centre)
+            moved = catalyst.next_centre(theta, step, centre)
+            centre = free_columns.extrapolated(moved, theta, previous, centre)
             if run.warm.weak_l1 and epoch % SLOW_EPOCHS == SLOW_EPOCHS - 1 and self.estimate < 0.3:
                 columns, settled = slow_columns.settle(problem, theta, step)
                 theta, centre = theta.copy(), centre.copy()
@@ -186,7 +188,9 @@ class SDCAEngine(Engine):
         at, self.rows = self._prove(x, epochs.duals.u), self.weighted
         # In a batch, the problem that is furthest behind stands for all.
         gap = at.objective * float(np.max(1 - self.bound.value / np.maximum(at.objectives, 1e-300)))
-        self.gap_ratio = max(self.gap_ratio, (min(gap, 1e3 * allowed) - penalty_gap) / (row_gap or 1.0))
+        # Where there is no proof, it is the gradient that ends the run, so the next look comes sooner.
+        gap = min(gap, (4 if self.bound.unprovable else 1e3) * allowed)
+        self.gap_ratio = max(self.gap_ratio, (gap - penalty_gap) / (row_gap or 1.0))
         return at
 
     def _start(self, x: np.ndarray) -> tuple[np.ndarray, LinearEvaluation | None, DualEpochs]:
