@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from descend.torch import SVRG
+from descend.torch import SGD, SVRG
 
 WRAPPER_OPTIONS = [
     {},
@@ -37,7 +37,32 @@ def train(model, snapshot_batches, step_batches):
     return optimizer.gradient_variance(step_batches, closure)
 
 
-def check_in_process(rank):
+def check_sgd(rank):
+    torch.manual_seed(0)
+    data = torch.randn(24, 4, dtype=torch.float64)
+    for options in WRAPPER_OPTIONS:
+        single = nn.Sequential(nn.Linear(3, 260), nn.Tanh(), nn.Linear(260, 1)).double()
+        wrapped = DistributedDataParallel(copy.deepcopy(single), **options)
+        # The processes' generators differ, as they do for dropout.
+        with torch.random.fork_rng():
+            torch.manual_seed(rank)
+            for model, batch in ((single, data), (wrapped, data[rank::2])):
+                optimizer = SGD(model.parameters(), 22)
+                for _ in range(22):
+                    optimizer.zero_grad()
+                    optimizer.step(partial(backward, model, batch))
+        torch.testing.assert_close(wrapped.module.state_dict(), single.state_dict(), rtol=0, atol=1e-4)
+        assert_equal_in_all_processes(wrapped)
+
+
+def assert_equal_in_all_processes(model):
+    own = nn.utils.parameters_to_vector(model.parameters()).detach()
+    first = own.clone()
+    torch.distributed.broadcast(first, src=0)
+    assert torch.equal(own, first)
+
+
+def check_svrg(rank):
     torch.manual_seed(0)
     data = torch.randn(23, 4, dtype=torch.float64)
     # The last batches have 4 and 3 rows.
@@ -55,10 +80,7 @@ def check_in_process(rank):
     torch.manual_seed(rank)
     train(wrapped, shard, shard)
     assert model[1].num_batches_tracked == 6
-    own = nn.utils.parameters_to_vector(model.parameters()).detach()
-    first = own.clone()
-    torch.distributed.broadcast(first, src=0)
-    assert torch.equal(own, first)
+    assert_equal_in_all_processes(model)
 
     with pytest.raises(ValueError, match="same number of batches"):
         train(wrapped, shard[rank:], shard)
@@ -79,5 +101,6 @@ if __name__ == "__main__":
     store, rank = sys.argv[1], int(sys.argv[2])
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", store, timedelta(seconds=90), world_size=2, rank=rank)
-    check_in_process(rank)
+    check_sgd(rank)
+    check_svrg(rank)
     torch.distributed.destroy_process_group()
