@@ -217,9 +217,18 @@ def test_a_dash_among_numbers_is_missing(run, fit, dash):
 
 
 @pytest.mark.parametrize(
-    ("heading", "kept"), [("", False), ("rownames", False), ("Unnamed: 0", False), ("column1", True)]
+    ("heading", "kept"),
+    [
+        ("", False),
+        ("rownames", False),
+        ("Unnamed: 0", False),
+        ("user_id", False),
+        ("nr", False),
+        ("turn", False),
+        ("day", True),
+    ],
 )
-def test_unnamed_row_numbers_are_left_out(run, heading, kept):
+def test_row_numbers_are_left_out(run, heading, kept):
     order = np.random.default_rng(0).permutation(40)[:30]
     pd.DataFrame({"x": order % 7, "y": order / 2}, order).to_csv("t.csv", index_label=heading)
     notices = run("fit t.csv -o model").stderr

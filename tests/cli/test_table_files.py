@@ -237,7 +237,7 @@ def test_codes_that_resemble_values_stay_categories(fit):
 
 
 def test_joined_files_of_words_keep_their_header(fit):
-    assert "60 rows, 5 features, target label" in fit("t.csv", 2 * csv(FRAME.iloc[:, 3:]))
+    assert "60 rows, 3 features, target label" in fit("t.csv", 2 * csv(FRAME.iloc[:, 3:]))
 
 
 def test_a_named_missing_value_may_be_a_word_or_a_number(run, fit):
@@ -314,7 +314,7 @@ def test_paths_and_names_are_never_patterns(run, fit):
         (text, "MAX_TABLE_BYTES", 1000, "t.csv.gz"),
         (text, "MAX_TABLE_BYTES", 1000, "outside.parquet.gz"),
         (delimited, "MAX_LINE_BYTES", 20, "t.csv.gz"),
-        (learning, "MAX_CATEGORIES", 4, "t.parquet"),
+        (learning, "MAX_CATEGORIES", 2, "t.parquet"),
     ],
 )
 def test_input_past_a_limit_is_refused(fit, monkeypatch, module, limit, value, name):

@@ -73,7 +73,7 @@ def test_a_weighted_regression_is_ridge_on_the_prepared_columns(run, frame, stan
 
 def test_counts_over_an_exposure_give_the_rate_and_the_expected_count(run, frame):
     run("fit t.csv -o model --exposure years --drop cost,id --tol 1e-12")
-    rival = linear_model.PoissonRegressor(alpha=1 / frame.years.sum(), solver="newton-cholesky", tol=1e-12)
+    rival = linear_model.PoissonRegressor(alpha=1e-12, solver="newton-cholesky", tol=1e-12)
     rate = rival.fit(by_hand(frame), frame.claims / frame.years, frame.years).predict(by_hand(frame))
     written = output(run, "predict model t.csv")
     np.testing.assert_allclose(written, np.column_stack([rate, rate * frame.years]), rtol=1e-5)
@@ -250,7 +250,7 @@ def test_folds_share_out_each_class_and_skip_rows_without_weight():
     [
         ("adult.data", "adult.test", "", "accuracy", (85, 86)),
         ("titanic.csv", None, "--target Survived", "accuracy", (79, 82)),
-        ("winequality-white.csv", None, "", "accuracy", (53, 55)),
+        ("winequality-white.csv", None, "", "RMSE", (0.74, 0.76)),
         ("california_housing.csv", None, "--target median_house_value", "RMSE", (68_000, 69_000)),
         (
             "freMTPL2freq.parquet",

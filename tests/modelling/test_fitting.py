@@ -190,7 +190,7 @@ def test_what_is_amiss_warns_at_the_callers_line(frame):
 
 
 def test_ctrl_c_after_the_fit_still_saves_it(monkeypatch):
-    def interrupted(*arguments):
+    def interrupted(*arguments, **options):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(fitting, "infer", interrupted)

@@ -1,5 +1,7 @@
 """Coefficients, standard errors and the figures below a summary, against statsmodels."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -59,15 +61,16 @@ def test_three_kinds_of_error_are_those_of_statsmodels(loss, weighted):
     plain = descend.fit(frame.drop(columns="firm"), "y", loss=loss, l2=0, **roles)
     clustered = descend.fit(frame, "y", loss=loss, l2=0, cluster="firm", **roles)
 
-    assert_agrees(plain.summary(), fitted := glm.fit(tol=1e-13))
+    use_t = plain.loss.dispersed
+    assert_agrees(plain.summary("model"), fitted := glm.fit(tol=1e-13, use_t=use_t))
     found = plain.inference
     assert (found.deviance, found.dispersion) == pytest.approx((fitted.deviance, fitted.scale), rel=1e-6)
     assert found.aic == pytest.approx(fitted.aic, rel=1e-6)
     assert_agrees(clustered.summary("model"), fitted)
-    assert_agrees(plain.summary("robust"), glm.fit(tol=1e-13, cov_type="HC0"))
-    assert_agrees(
-        clustered.summary(), glm.fit(tol=1e-13, cov_type="cluster", cov_kwds={"groups": frame.firm})
-    )
+    assert_agrees(plain.summary("robust"), glm.fit(tol=1e-13, cov_type="HC0", use_t=use_t))
+    by_firm = glm.fit(tol=1e-13, cov_type="cluster", cov_kwds={"groups": frame.firm}, use_t=True)
+    assert_agrees(clustered.summary(), by_firm)
+    assert "of 40 clusters; t with 39 degrees of freedom" in str(clustered.summary())
 
 
 def test_successes_of_trials_have_the_binomial_errors():
@@ -76,7 +79,7 @@ def test_successes_of_trials_have_the_binomial_errors():
     frame["y"] = np.random.default_rng(0).binomial(frame.n, 1 / (1 + np.exp(-frame.y)))
     model = descend.fit(frame, "y", loss="binomial", exposure="n", l2=0, drop=["w", "o", "firm"])
     theirs = sm.GLM(np.c_[frame.y, frame.n - frame.y], design(frame), sm.families.Binomial()).fit(tol=1e-13)
-    assert_agrees(model.summary(), theirs)
+    assert_agrees(model.summary("model"), theirs)
     assert model.inference.aic == pytest.approx(theirs.aic)
 
 
@@ -86,15 +89,14 @@ def test_successes_of_trials_have_the_binomial_errors():
 def test_interactions_and_logarithms_are_in_the_original_units(options, tmp_path):
     frame = table("poisson")[["age", "income", "area", "y"]].assign(age=lambda own: own.age + 2000)
     frame.to_csv(tmp_path / "t.csv", index=False)
-    pairs = [("age", "income")] + [("area", "age")] * ("no_intercept" not in options)
+    pairs = [("age", "income"), ("area", "age")]
     model = descend.fit(tmp_path / "t.csv", loss="poisson", l2=0, log="income", interact=pairs, **options)
     X = design(frame.assign(income=np.log(frame.income))).rename(columns={"income": "log(income)"})
     X["age:log(income)"] = X.age * X["log(income)"]
     if "no_intercept" in options:
         X["area=a2"] = X.pop("intercept") - X["area=a1"] - X["area=a10"]
-    else:
-        X = X.assign(**{f"area={a}:age": X[f"area={a}"] * X.age for a in ("a1", "a10")})
-    assert_agrees(model.summary(), sm.GLM(frame.y, X, sm.families.Poisson()).fit(tol=1e-13))
+    X = X.assign(**{f"area={a}:age": X[f"area={a}"] * X.age for a in ("a1", "a10")})
+    assert_agrees(model.summary("model"), sm.GLM(frame.y, X, sm.families.Poisson()).fit(tol=1e-13))
 
 
 def test_rows_of_weight_0_do_not_count():
@@ -108,15 +110,14 @@ def test_rows_of_weight_0_do_not_count():
         np.testing.assert_allclose(*(fit.summary(kind).to_dict()["std_error"] for fit in fits), rtol=1e-6)
 
 
-def test_under_l2_the_errors_are_those_of_the_ridge_estimate():
+def test_a_free_term_allows_for_shrunk_ones_as_for_random_effects():
     frame = table("squared")[["age", "o", "y"]]
-    model = descend.fit(frame, l2=0.5, no_standardize=True)
+    model = descend.fit(frame, l2=0.5, unpenalised="age", no_standardize=True)
     X = np.c_[np.ones(ROWS), frame[["age", "o"]]]
-    ridge = np.linalg.solve(X.T @ X + ROWS * np.diag([0, 0.5, 0.5]), X.T)
-    variance = np.sum((frame.y - X @ ridge @ frame.y) ** 2) / (ROWS - np.trace(ridge @ X))
-    expected = np.sqrt(variance * np.diag(ridge @ ridge.T))
+    inverse = np.linalg.inv(X.T @ X + ROWS * np.diag([0, 0, 0.5]))
+    variance = np.sum((frame.y - X @ inverse @ X.T @ frame.y) ** 2) / (ROWS - np.trace(inverse @ X.T @ X))
+    expected = np.sqrt(variance * np.diag(inverse)) * [1, 1, np.nan]
     np.testing.assert_allclose(model.summary().to_dict()["std_error"], expected, rtol=1e-6)
-    assert "describe the penalised estimate" in str(model.summary())
 
 
 @pytest.mark.filterwarnings("ignore:the fit is not certified")
@@ -129,10 +130,10 @@ def test_terms_that_are_not_determined_leave_the_others_their_errors(flaw):
         flawed = pd.concat([frame, frame[:3].assign(area="rare", y=0.0)])
         lost, sound = {"area=rare"}, frame
     found, expected = (
-        pd.DataFrame(descend.fit(own, "y", loss="poisson", l2=0).summary().to_dict()).set_index("term")
+        pd.DataFrame(descend.fit(own, "y", loss="poisson", l2=0).summary("model").to_dict()).set_index("term")
         for own in (flawed, sound)
     )
-    assert set(found.index[~(found.std_error < 100)]) == lost
+    assert set(found.index[found.std_error.isna()]) == lost
     others = found.drop(list(lost))
     np.testing.assert_allclose(others, expected.loc[others.index], rtol=1e-3)
 
@@ -142,8 +143,8 @@ def test_terms_that_are_not_determined_leave_the_others_their_errors(flaw):
     ("options", "why"),
     [
         ({"l1": 0.01}, "l1 chose the terms"),
-        ({"loss": "quantile:0.5"}, "has a kink"),
-        ({"categorical": "firm"}, "47 features are too many"),
+        ({"l2": 0.01}, "l2 shrinks every term"),
+        ({"categorical": "firm"}, "45 features are too many"),
         ({"target": "area"}, "one for each class"),
         ({"method": "sgd", "max_passes": 2}, "short of the optimum"),
     ],
@@ -155,8 +156,55 @@ def test_where_there_are_no_errors_the_summary_says_why(options, why, monkeypatc
     assert np.isnan(summary.to_dict()["std_error"]).all()
 
 
-def test_a_loss_without_a_likelihood_has_robust_errors():
+def errors(summary):
+    return pd.DataFrame(summary.to_dict()).set_index("term").std_error
+
+
+def test_a_loss_without_a_likelihood_has_the_larger_of_two_errors():
     frame = table("squared")[["age", "income", "area", "y"]]
-    summary = descend.fit(frame, loss=descend.Huber(1e3), l2=0).summary()
-    assert_agrees(summary, sm.GLM(frame.y, design(frame)).fit(cov_type="HC0"))
-    assert "robust" in str(summary) and "AIC" not in str(summary)
+    model = descend.fit(frame, loss=descend.Huber(1e3))
+    theirs = sm.OLS(frame.y, design(frame)).fit()
+    assert_agrees(model.summary("robust"), theirs.model.fit(cov_type="HC0", use_t=True))
+    np.testing.assert_allclose(errors(model.summary()), np.maximum(theirs.bse, theirs.HC3_se), rtol=1e-5)
+    assert "the larger of" in str(model.summary()) and "AIC" not in str(model.summary())
+
+
+def test_the_errors_of_a_median_are_near_those_of_statsmodels():
+    frame = table("squared")[["age", "income", "area", "y"]]
+    theirs = sm.QuantReg(frame.y, design(frame)).fit()
+    np.testing.assert_allclose(
+        errors(descend.fit(frame, loss="quantile:0.5").summary()), theirs.bse, rtol=0.25
+    )
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_counts_that_vary_as_counts_do_keep_their_classical_errors(weighted):
+    frame = table("poisson")[["age", "income", "area"]]
+    frame["y"] = np.random.default_rng(0).poisson(np.exp(frame.age / 50))
+    frame["w"] = 1 + weighted * (np.arange(ROWS) % 7)
+    theirs = sm.GLM(frame.y, design(frame), sm.families.Poisson(), freq_weights=frame.w).fit(tol=1e-13)
+    assert_agrees(descend.fit(frame, "y", loss="poisson", weight="w").summary(), theirs)
+
+
+def test_a_saturated_table_of_trials_has_woolfs_error():
+    frame = {"arm": ["placebo", "vaccine"], "ill": [80, 10], "people": [1000, 900]}
+    summary = descend.fit(frame, "ill", exposure="people", loss="binomial").summary()
+    assert errors(summary)["arm=vaccine"] == pytest.approx(np.sqrt(1 / 80 + 1 / 920 + 1 / 10 + 1 / 890), 1e-5)
+
+
+def test_a_level_for_each_cluster_has_no_error_by_cluster():
+    frame = table("squared")[["age", "firm", "y"]]
+    model = descend.fit(frame, cluster="firm", categorical="firm")
+    assert set(errors(model.summary()).dropna().index) - {"intercept"} == {"age"}
+    assert errors(model.summary("model")).notna().all()
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_clusters_that_differ_in_case_alone_are_merged_aloud_unless_declared(declared):
+    frame = table("squared")[["age", "firm", "y"]]
+    keys = pd.Series([f"{'kK'[firm % 2]}{firm // 2}" for firm in frame.firm])
+    with (
+        contextlib.nullcontext() if declared else pytest.warns(UserWarning, match="40 values of firm are 20")
+    ):
+        model = descend.fit(frame.assign(firm=keys.astype("category") if declared else keys), cluster="firm")
+    assert model.inference.clusters == (40 if declared else 20)

@@ -110,7 +110,7 @@ def test_bad_rows_are_refused(saved, rows, cause):
 def test_numpy_opens_a_model_without_pickle(saved):
     with np.load(saved(), allow_pickle=False) as members:
         assert members["coef"].tolist() == W[0].tolist()
-        assert json.loads(members["model.json"])["version"] == 2
+        assert json.loads(members["model.json"])["version"] == 3
 
 
 def test_every_truncation_is_refused(saved):
@@ -135,8 +135,8 @@ def test_no_changed_byte_changes_the_model_unnoticed(saved):
 
 
 def test_a_newer_format_is_refused_by_name(saved):
-    with pytest.raises(ValueError, match=r"format 3, newer than .* upgrade descend"):
-        descend.load_model(rewrite(saved(), lambda header: header.update(version=3, loss=None)))
+    with pytest.raises(ValueError, match=r"format 4, newer than .* upgrade descend"):
+        descend.load_model(rewrite(saved(), lambda header: header.update(version=4, loss=None)))
 
 
 @pytest.mark.parametrize(

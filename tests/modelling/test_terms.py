@@ -39,7 +39,9 @@ def test_a_spline_has_knots_at_the_quartiles_and_goes_on_straight(frame, fit, lo
     scale, new = np.log if logged else np.asarray, np.geomspace(0.01, 40, 50)
     basis = splines(scale(frame.x))
     theirs = LinearRegression().fit(basis.transform(np.c_[scale(frame.x)]), frame.y)
-    np.testing.assert_allclose(model.predict({"x": new}), theirs.predict(basis.transform(np.c_[scale(new)])))
+    with pytest.warns(UserWarning, match="x is far outside its training range, 0.171541 to 10.3334, in"):
+        found = model.predict({"x": new})
+    np.testing.assert_allclose(found, theirs.predict(basis.transform(np.c_[scale(new)])))
 
 
 def test_a_spline_times_a_category_is_a_curve_for_each_level(frame, fit):

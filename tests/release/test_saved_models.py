@@ -2,8 +2,9 @@
 
 The number in a name is the format. The predictions below are those of the release that wrote the model.
 
-descend fit rows.libsvm -o libsvm-1.model    (and libsvm-2.model)
+descend fit rows.libsvm -o libsvm-1.model    (and libsvm-2.model, libsvm-3.model)
 descend fit rows.csv -o table-1.model --exposure years --bins age=10,30
+descend fit rows.csv -o table-3.model --exposure years
 descend fit habits.csv -o habits-1.model     (and, with --match-case, habits-2.model)
 descend fit times.parquet -o parquet-1.model
 descend fit times.xlsx -o workbook-1.model
@@ -13,6 +14,7 @@ descend fit habits.csv --drop zip --method gd --max-passes 3 --checkpoint habits
 
 import io
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -24,6 +26,7 @@ from typer.testing import CliRunner
 
 import descend
 from descend.cli.app import app
+from descend.files.archive import decode_array, write_archive
 from descend.modelling.model_file import save_model
 
 MODELS = Path(__file__).parent / "models"
@@ -59,6 +62,22 @@ def test_the_table_model_predicts_frames_as_it_did():
         ("habits-1", "habits.csv", [13.6901724, 48.9003072, 43.9984076, 16.8402257, 30.5322995, 28.9385877]),
         ("habits-2", "habits.csv", [12.2811162, 49.1033903, 43.7299198, 18.5276900, 31.3633376, 27.8945461]),
         (
+            "table-3",
+            "rows.csv",
+            [
+                1.03820616,
+                1.46188716,
+                0.21236697,
+                2.23453637,
+                0.46306147,
+                0.85706571,
+                1.26637511,
+                2.20091985,
+                0.29112974,
+                2.8713882,
+            ],
+        ),
+        (
             "parquet-1",
             "times.parquet",
             [12.5511774, 26.4942822, 17.4199138, 46.7369454, 31.6360201, 14.6616611],
@@ -73,7 +92,7 @@ def test_the_table_model_predicts_frames_as_it_did():
 def test_a_model_reads_files_as_it_did_also_once_saved_again(model, data, expected, tmp_path):
     save_model(descend.load_model(MODELS / f"{model}.model"), tmp_path / "again")
     for path in (MODELS / f"{model}.model", tmp_path / "again"):
-        np.testing.assert_allclose(predictions(path, MODELS / data), expected, rtol=1e-8)
+        np.testing.assert_allclose(predictions(path, MODELS / data), expected, rtol=1e-8, atol=1e-8)
 
 
 def test_format_1_keeps_its_decimal_comma_in_a_comma_separated_file(tmp_path):
@@ -90,7 +109,7 @@ def members(path):
     return contents | {"model.json": json.loads(contents["model.json"])}
 
 
-@pytest.mark.parametrize("name", ["libsvm-2.model", "habits-2.model"])
+@pytest.mark.parametrize("name", ["libsvm-3.model", "table-3.model"])
 def test_what_is_written_changes_only_with_the_version(name, tmp_path):
     save_model(descend.load_model(MODELS / name), tmp_path / name)
     assert members(tmp_path / name) == members(MODELS / name)
@@ -100,9 +119,16 @@ def test_a_checkpoint_resumes_though_it_lacks_newer_options(tmp_path):
     saved = shutil.copy(MODELS / "rows-1.checkpoint", tmp_path)
     command = ["fit", MODELS / "rows.csv", "--exposure", "years", "--checkpoint", saved]
     assert "other settings (--match-case)" in run(*command, "--match-case", code=2).stderr
-    assert "at the objective 0.24137034" in run(*command).stderr
+    # It has the objective 0.24137034 under the l2 that was the default, of which it is now free.
+    found = re.search(r"resuming from .*, at the objective ([\d.]+)", run(*command).stderr)
+    assert 0.2 < float(found[1]) < 0.24137034
 
 
-def test_a_checkpoint_of_columns_that_are_now_read_otherwise_starts_anew(tmp_path):
-    saved = shutil.copy(MODELS / "habits-1.checkpoint", tmp_path)
-    assert "starting anew" in run("fit", MODELS / "habits.csv", "--drop", "zip", "--checkpoint", saved).stderr
+@pytest.mark.parametrize("extra", [0, 9])
+def test_a_checkpoint_of_columns_that_are_now_read_otherwise_leads_to_the_same_fit(extra, tmp_path):
+    stored, saved = members(MODELS / "habits-1.checkpoint"), tmp_path / "saved"
+    write_archive(saved, stored["model.json"], {"x": np.pad(decode_array(stored["x.npy"]), (0, extra))})
+    command = ["fit", MODELS / "habits.csv", "--drop", "zip", "--json"]
+    resumed, fresh = run(*command, "--checkpoint", saved), run(*command)
+    assert ("starting anew" in resumed.stderr) == bool(extra)
+    assert json.loads(resumed.stdout)["objective"] == pytest.approx(json.loads(fresh.stdout)["objective"])

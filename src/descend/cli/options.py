@@ -72,7 +72,9 @@ FLAGS = {
         "poisson, gamma, tweedie:POWER or binomial.",
         show_default="follows from the labels",
     ),
-    "l2": _problem(min=0, help="Weight of the penalty |w|^2 / 2.", show_default="1/rows"),
+    "l2": _problem(
+        min=0, help="Weight of the penalty |w|^2 / 2.", show_default="only where the data need it"
+    ),
     "l1": _problem(min=0, help="Weight of the penalty |w|_1."),
     "unpenalised": _problem(metavar="COLS", help="Leave these columns free of l1 and l2."),
     "group_levels": _problem("--group-levels", help="Let l1 keep or drop each categorical column whole."),
@@ -85,6 +87,7 @@ FLAGS = {
     "exposure": _column(help="Fit a rate: the target is a total over this many years, claims or trials."),
     "drop": _column(metavar="COLS", help="Leave these out, as in id,name."),
     "categorical": _column(metavar="COLS", help="Treat these as categories."),
+    "numeric": _column(metavar="COLS", help="Keep these as numbers, though they look like row numbers."),
     "bins": _column(metavar="COL=EDGES", help="Cut a column into ranges: age=21,26,31. Repeatable."),
     "log": _column(metavar="COLS", help="Take the logarithm of these."),
     "spline": _column(metavar="COLS", help="Give each of these a smooth curve."),

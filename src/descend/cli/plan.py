@@ -23,7 +23,10 @@ def plan(
     if not tol > 0:
         raise ValueError(f"--tol must be positive, but is {tol:g}")
     with using_threads(threads):
-        made = make_plan(read_training(data, setup, notice, notice).problem, tol)
+        training = read_training(data, setup, notice, notice).for_any_method()
+        for line in training.penalty_notes():
+            notice(line)
+        made = make_plan(training.problem, tol)
         figures = vars(made) | {
             "constants": {name: getattr(made.constants, name) for name in CONSTANTS},
             "methods": {

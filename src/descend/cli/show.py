@@ -13,9 +13,7 @@ def show(
     model_file: options.ModelFile,
     cov: Annotated[
         Literal["model", "robust", "cluster"] | None,
-        Option(
-            help="The kind of standard errors. With --csv, adds them.", show_default="cluster, or else model"
-        ),
+        Option(help="The kind of standard errors. With --csv, adds them.", show_default="by the fit"),
     ] = None,
     as_csv: Annotated[bool, Option("--csv", help="Print every coefficient, as CSV.")] = False,
     as_json: options.Json = False,

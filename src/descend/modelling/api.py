@@ -11,6 +11,7 @@ from descend.modelling.fitting import fit_model
 from descend.modelling.keywords import parsed, speaking_python
 from descend.modelling.leaks import without_origin
 from descend.modelling.model import Model
+from descend.modelling.preparation.describing import LEFT_OUT
 
 
 def fit(data: Any, target: Any = None, **options: Any) -> Model:
@@ -39,6 +40,9 @@ def fit(data: Any, target: Any = None, **options: Any) -> Model:
         fitted = fit_model(Path(data) if is_file else data, setup, job, notify)
         if fitted.interrupted:
             raise KeyboardInterrupt
+        for note in map(str.lstrip, fitted.model.notes):
+            if note.startswith(LEFT_OUT):
+                notify(note)
         if (record := fitted.model.fit).status != "certified":
             notify(f"the fit is not certified ({record.status}): {record.message}")
     return fitted.model

@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ import numpy as np
 
 from descend.files.archive import HEADER, decode_array, read_members, write_archive
 from descend.files.parts import part_files
+from descend.modelling.baselines import with_baselines
 from descend.modelling.options import Notify, Setup, flag
-from descend.problems.linear import LinearProblem
+from descend.modelling.training import Training
+from descend.solve.history import Row
 
 KIND = "descend checkpoint 1"
 # These change how the problem is solved, not what it is.
@@ -57,7 +60,13 @@ class Checkpoint:
             raise ValueError(f"{self.path} is a checkpoint of other {other}; delete it or name another file")
         return x
 
-    def start(self, problem: LinearProblem, notify: Notify) -> np.ndarray | None:
+    def start(self, training: Training, notify: Notify) -> np.ndarray | None:
+        """The saved point. The next fit of a run has a larger penalty, and the same start."""
+        self.least, problem = math.inf, training.problem
+        if self.x is not None and self.x.shape != problem.shape and training.shrinkage:
+            self.x = with_baselines(
+                self.x, training.shrinkage.preparation, training.shrinkage.exempt, problem.intercept
+            )
         if self.x is not None and self.x.shape != problem.shape:
             # The data and the options are the same, so an earlier release made other features of them.
             notify(f"starting anew: the point in {self.path} is for other features than this data now gives")
@@ -67,10 +76,15 @@ class Checkpoint:
             notify(f"resuming from {self.path}, at the objective {self.least:.8g}")
         return self.x
 
-    def record(self, row: dict[str, Any]) -> None:
-        """A callback for `minimize`."""
-        if time.monotonic() >= self.due:
-            self.save(row["x"], row["objective"])
+    def recording(self, callback: Callable[[Row], bool] | None) -> Callable[[Row], bool]:
+        """This callback for `minimize`, which then saves too."""
+
+        def record(row: Row) -> bool:
+            if time.monotonic() >= self.due:
+                self.save(row["x"], row["objective"])
+            return callback is not None and callback(row)
+
+        return record
 
     def save(self, x: np.ndarray, objective: float) -> None:
         """The objective is NaN where the method has not measured it."""

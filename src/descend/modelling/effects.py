@@ -9,13 +9,14 @@ import numpy as np
 from descend.files.examples import Examples
 from descend.files.tables.spelling import DATE
 from descend.files.wording import listing, printable
+from descend.modelling.inference import largest_errors
 from descend.modelling.predictor import Predictor, Preparation
 from descend.modelling.preparation.encoders import quantity_name
 from descend.modelling.preparation.interactions import Interaction
 from descend.modelling.preparation.splines import Spline
 from descend.modelling.preparation.table import TablePreparation
 from descend.modelling.preparation.term import BASELINE
-from descend.modelling.summary import Z_95, ModelSummary, figure, ratio
+from descend.modelling.summary import ModelSummary, critical_value, figure, ratio
 from descend.report.charts import Chart
 from descend.report.curves import Curve, Line, colour
 from descend.report.effects import Effect, ModelView
@@ -26,11 +27,14 @@ SCALES = {"identity": "the margin", "log": "the log of the mean", "logit": "the 
 
 
 def model_view(
-    model: Predictor, covariances: Mapping[str, np.ndarray], held_out: Examples | None, tuning: list[Chart]
+    model: Predictor,
+    covariances: Mapping[str, list[np.ndarray]],
+    held_out: Examples | None,
+    tuning: list[Chart],
 ) -> ModelView:
     """`tuning` shows how the penalty was chosen."""
     summary = ModelSummary(model, None)
-    charts = list(itertools.islice(_curves(model, covariances.get(summary.kind)), CURVES))
+    charts = list(itertools.islice(_curves(summary, covariances.get(summary.kind, [])), CURVES))
     if held_out is not None:
         charts += _calibration(model, held_out)
     names = model.class_names
@@ -69,8 +73,8 @@ def _effects(summary: ModelSummary) -> Iterator[Effect]:
         yield Effect(printable(term), cells, *(units[feature] * own for own in (row.coef, row.low, row.high)))
 
 
-def _curves(model: Predictor, covariance: np.ndarray | None) -> Iterator[Chart]:
-    preparation = model.preparation
+def _curves(summary: ModelSummary, covariances: list[np.ndarray]) -> Iterator[Chart]:
+    model, preparation = summary.model, summary.model.preparation
     if not isinstance(preparation, TablePreparation):
         return
     outputs = model.class_names if model.coef.ndim == 2 else ["effect"]
@@ -78,22 +82,24 @@ def _curves(model: Predictor, covariance: np.ndarray | None) -> Iterator[Chart]:
         if isinstance(spline, Spline):
             own = slice(first, first + spline.functions)
             coef = dict(zip(outputs[:CURVES], np.atleast_2d(model.coef)[:, own], strict=False))
-            chart = _curve(
-                spline, coef, None if covariance is None else covariance[own, own], model.loss.link
-            )
+            rows = [summary.row(feature) for feature in range(own.start, own.stop)]
+            bands = []
+            if not np.isnan([row.std_error for row in rows]).any():
+                multiple = critical_value(min(row.degrees for row in rows))
+                bands = [multiple**2 * covariance[own, own] for covariance in covariances]
+            chart = _curve(spline, coef, bands, model.loss.link)
             if any(spline.column in pair for pair in preparation.interactions):
                 chart = replace(chart, caption=f"{chart.caption} Its interactions come on top of this.")
             yield chart
 
 
-def _curve(spline: Spline, coef: Mapping[str, np.ndarray], covariance: np.ndarray | None, link: str) -> Chart:
-    """`coef` has the spline's own coefficients, for each line."""
+def _curve(spline: Spline, coef: Mapping[str, np.ndarray], bands: list[np.ndarray], link: str) -> Chart:
+    """`coef` has the spline's own coefficients, for each line, and `bands` their covariances at 95%."""
     x = np.linspace(spline.knots[0], spline.knots[-1], CURVE_POINTS)
     contrasts = spline.basis(x) - spline.basis(np.array([spline.fill]))
     caption, reach = "The change from the column's mean.", 0 * x
-    if covariance is not None:
-        variances = np.sum(contrasts @ covariance * contrasts, axis=1)
-        reach = Z_95 * np.sqrt(np.fmax(variances, 0.0))
+    if bands:
+        reach = largest_errors(contrasts, bands)
         caption += " The band is its 95% interval."
     is_date = spline.unit == DATE
     name = printable(quantity_name(spline.column, "" if is_date else spline.unit, spline.logged))

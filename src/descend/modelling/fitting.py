@@ -1,6 +1,7 @@
 """From data and the options to a fitted model: what `descend.fit` and the command both do."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from descend.modelling.training import Training, read_training
 from descend.modelling.tuning import tuned
 from descend.report.charts import Chart
 from descend.solve.compare import minimize_with
+from descend.solve.history import Row
 from descend.solve.result import Interrupted, Result
 
 
@@ -48,20 +50,22 @@ def fit_model(data: Data, setup: Setup, job: Job, notify: Notify, show: Notify |
     split = [job.validate, job.seed] if isinstance(job.validate, float) else None
     saved = Checkpoint(job.checkpoint, data, setup, validate=split) if job.checkpoint else None
     with using_threads(job.threads):
-        training = read_training(data, setup, notify, inform, job.validate, job.seed)
+        training = read_training(data, setup, notify, inform, job.validate, job.seed, job.cv is not None)
     charts: list[Chart] = []
     if job.cv is not None:
         training, charts = tuned(training, job.cv, job, notify, inform, progress)
 
-    result, interrupted = _solved(training, job, saved, progress)
+    training, result, interrupted = _solved(training, job, saved, progress)
+    for line in training.penalty_notes():
+        inform(line)
     model = training.model(result)
     try:
         with using_threads(job.threads):
-            inferred = infer(training, result)
+            inferred = infer(training, result, cross_validated=job.cv is not None)
     except KeyboardInterrupt:  # the fit is still worth saving
         inferred, interrupted = Inferred(Inference(["no standard errors: they were interrupted"])), True
     figures: dict[str, Any] = validation(training, [result], inform)
-    remarks = inferred.figures.remarks + penalty_remarks(setup)
+    remarks = training.penalty_notes() + inferred.figures.remarks + penalty_remarks(setup)
     model = replace(model, inference=replace(inferred.figures, remarks=remarks), notes=tuple(notes))
     if job.output:
         save_model(model, job.output)
@@ -91,17 +95,30 @@ def _check(data: Data, setup: Setup, job: Job) -> None:
             raise ValueError(f"{flag(option)} needs --cv, or --validate with a fraction")
 
 
-def _solved(training: Training, job: Job, saved: Checkpoint | None, progress: Notify) -> tuple[Result, bool]:
-    """The result, and whether Ctrl-C ended it."""
-    started, interrupted, options = time.perf_counter(), False, job.solver_options
-    columns = loss_columns(training) if job.report else {}
-    if saved:
-        options |= {"x0": saved.start(training.problem, progress), "callback": saved.record}
+def _solved(
+    training: Training, job: Job, saved: Checkpoint | None, progress: Notify
+) -> tuple[Training, Result, bool]:
+    """The training with its penalty settled, the result, and whether Ctrl-C ended it."""
+    started, interrupted = time.perf_counter(), False
+    latest = training
+
+    def solve(own: Training, callback: Callable[[Row], bool] | None) -> Result:
+        nonlocal latest
+        latest = own
+        options: dict[str, Any] = job.solver_options | {"callback": callback}
+        if saved:
+            options |= {"x0": saved.start(own, progress), "callback": saved.recording(callback)}
+        columns = loss_columns(own) if job.report else {}
+        return minimize_with(columns, own.problem, progress=job.progress, **options)
+
+    if job.method != "auto":
+        with using_threads(job.threads):
+            training = training.for_any_method()
     try:
-        result = minimize_with(columns, training.problem, progress=job.progress, **options)
+        result = training.settled(solve)[1] if job.method == "auto" else solve(training, None)
     except Interrupted as interruption:
         result, interrupted = interruption.result, True
     result = replace(result, seconds=time.perf_counter() - started)  # the whole wait, monitoring included
     if saved:
         saved.save(result.x, result.objective)
-    return result, interrupted
+    return latest, result, interrupted

@@ -19,7 +19,7 @@ from descend.terms.losses import LOSSES
 
 FIELDS = {field.name: field for group in (Setup, Job) for field in dataclasses.fields(group)}
 COLUMNS = ("target", "weight", "offset", "exposure", "cluster", "cv_group", "cv_time")
-COLUMN_LISTS = ("drop", "categorical", "unpenalised", "log", "spline", "text")
+COLUMN_LISTS = ("drop", "categorical", "numeric", "unpenalised", "log", "spline", "text")
 PATHS = ("output", "report", "checkpoint")
 # An option in a message, and what follows it if that is plainly its value.
 WORDS = "|".join([*LOSSES, "dmy", "mdy", "space", "cp1252"])
@@ -41,6 +41,8 @@ def parsed(keywords: Mapping[str, Any], numbered: bool) -> tuple[Setup, Job]:
                 f"fit has no option {name!r}" + (f"; did you mean {close[0]!r}?" if close else "")
             )
         if value is not None:
+            if isinstance(value, Mapping) and name not in ("bins", "validate"):
+                raise TypeError(f"{name} cannot be a dict, whose values it would ignore: give a list")
             options[name] = _option(name, value.item() if isinstance(value, np.generic) else value, column)
     setup, job = (
         {f.name: options[f.name] for f in dataclasses.fields(g) if f.name in options} for g in (Setup, Job)

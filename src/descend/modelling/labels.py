@@ -15,10 +15,16 @@ from descend.terms.loss_term import LossTerm
 
 # Whole numbers measure something if there are more different ones than this, or they lie further apart.
 FEW_CLASSES, CODE_SPAN = 20, 999
+# They do too if the largest has at most this share of the commonest's rows, and on the way down to it none
+# has more rows than an earlier one by this many standard deviations.
+THIN_END, CHANCE_RISE = 0.25, 3.0
 
 
-def default_loss(data: Examples, rows: int, categorical: bool = False) -> str:
-    """`data` has each different label of all the `rows`. A file may declare them `categorical`."""
+def default_loss(data: Examples, rows: int, categorical: bool | None = None) -> str:
+    """`data` has each different label of all the `rows`.
+
+    `categorical` is whether a table declares them so. It is None for a LIBSVM file, whose labels are codes.
+    """
     if are_lists(data.y):
         return "logistic"
     y = given_labels(data)
@@ -30,7 +36,29 @@ def default_loss(data: Examples, rows: int, categorical: bool = False) -> str:
         return "multinomial"
     few_and_repeated = len(distinct) <= min(FEW_CLASSES, (rows + 1) / 2)
     are_codes = few_and_repeated and (y == np.round(y)).all() and y.min() >= y.max() - CODE_SPAN
+    if are_codes and categorical is False:
+        are_codes = not _thin_out(data, y)
     return "multinomial" if categorical or are_codes else "squared"
+
+
+def _thin_out(data: Examples, y: np.ndarray) -> bool:
+    """Counts and scores rise to one peak and then die away. The codes of classes come in no such order."""
+    values, codes = np.unique(y, return_inverse=True)
+    masses = np.bincount(codes, data.weights)
+    rows = masses * max(len(y) / masses.sum(), 1.0)
+    if rows[-1] > THIN_END * rows.max():
+        return False
+    if len(values) == 3:
+        if values.tolist() == [0, 1, 2] and rows[0] > rows[1] > rows[2]:
+            raise ValueError(
+                f"{data.places.path}: the target is 0, 1 or 2, which may be counts or classes; "
+                "give --loss poisson or --loss multinomial"
+            )
+        return False
+    rest = rows[1:]  # counts often have a peak of zeros too
+    falling = rest[rest.argmax() :]
+    lowest = np.minimum.accumulate(falling)
+    return bool((falling - lowest <= CHANCE_RISE * np.sqrt(falling + lowest)).all())
 
 
 def numeric_target(data: Examples, loss: LossTerm) -> np.ndarray:

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from descend.files.archive import HEADER, decode_array, read_members, write_archive
 from descend.files.tables.spelling import DATE
-from descend.modelling.predictor import NOT_INFERRED, FitRecord, Inference, Predictor
+from descend.modelling.predictor import ERROR_KINDS, NOT_INFERRED, FitRecord, Inference, Predictor
 from descend.modelling.preparation.encoders import Bins
 from descend.modelling.preparation.libsvm import LibsvmLayout
 from descend.modelling.preparation.splines import Spline
@@ -20,7 +20,7 @@ from descend.modelling.preparation.words import Words
 from descend.terms.losses import named_loss
 
 FORMAT = "descend model"
-VERSION = 2
+VERSION = 3
 # The archive's limit, less room for the header and a very wide model's column numbers.
 MAX_COEFFICIENTS = 2**27
 
@@ -111,11 +111,9 @@ def _decode(header: _Header, members: dict[str, bytes]) -> Predictor:
         shapes.append((len(classes),))
     require(intercept.shape in shapes, "intercept")
     require(coef.shape == (*intercept.shape, layout.features), "coef")
-    require(
-        all(len(own) == coef.size + 1 and coef.ndim == 1 for own in header.inference.errors.values()),
-        "errors",
-    )
-    require(set(header.inference.errors) <= {"model", "robust", "cluster"}, "errors")
+    for name, kinds in (("errors", header.inference.errors), ("degrees", header.inference.degrees)):
+        require(all(len(own) == coef.size + 1 and coef.ndim == 1 for own in kinds.values()), name)
+        require(set(kinds) <= set(ERROR_KINDS), name)
     return Predictor(loss, coef, intercept, classes, layout, header.fit, header.inference, header.notes)
 
 
@@ -130,7 +128,7 @@ def _checked_table(table: TablePreparation) -> TablePreparation:
     used = [*table.roles.names, *(encoder.column for encoder in table.encoders)]
     require(len(set(used)) == len(used) and set(used) <= set(table.columns), "columns")
     require(table.encoders and all(encoder.features for encoder in table.encoders), "encoders")
-    for encoder in table.encoders:
+    for encoder in [*table.encoders, table.contrast]:
         if isinstance(encoder, Bins):
             require(_rising(encoder.edges), "edges")
         elif isinstance(encoder, Spline):
@@ -139,6 +137,7 @@ def _checked_table(table: TablePreparation) -> TablePreparation:
             require(len(set(encoder.words)) == len(encoder.words), "words")
     factors = {encoder.column for encoder in table.encoders if not isinstance(encoder, Words)}
     require(set(itertools.chain(*table.interactions)) <= factors, "interactions")
+    require(not table.contrast or (table.contrast.column in factors and table.contrast.features), "contrast")
     return table
 
 

@@ -55,6 +55,11 @@ class Setup(Reading):
     cluster: str | None = None
     cv_group: str | None = None
     cv_time: str | None = None
+    numeric: list[str] | None = None
+
+    @property
+    def gives_penalty(self) -> bool:
+        return self.l2 is not None or bool(self.l1)
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,57 @@
-"""The penalty that the options ask for, feature by feature."""
-
-from typing import Any
+"""The penalty that the options ask for, feature by feature, and its default strength."""
 
 import numpy as np
 
+from descend.data.block import Block, Point
 from descend.files.wording import listing
 from descend.modelling.options import Setup
-from descend.modelling.preparation.table import TablePreparation
 from descend.modelling.reading import Learnt
 from descend.problems.linear import LinearProblem
+from descend.terms.loss_term import LossTerm
 
 
-def penalty_arguments(learnt: Learnt, setup: Setup, l2: float) -> dict[str, Any]:
-    """`l1`, `l2` and `groups`, as `LinearProblem` takes them."""
-    preparation = learnt.preparation
-    arguments: dict[str, Any] = {"l1": setup.l1, "l2": l2}
-    if setup.unpenalised:
-        indices = [index.strip() for listed in setup.unpenalised for index in listed.split(",")]
-        free = preparation.features_of(learnt.recipe.unpenalised if learnt.recipe else indices)
-        arguments = {name: np.where(free, 0.0, weight) for name, weight in arguments.items()}
-    if setup.group_levels and isinstance(preparation, TablePreparation):
-        return arguments | {"groups": preparation.level_groups()}
-    return arguments
+def row_count(problem: LinearProblem, mass: float) -> float:
+    """Weights repeat their rows, unless they add up to less than the rows. Then they only compare them."""
+    return max(mass, problem.data.total(_weighted_rows, passes=0))
+
+
+def _weighted_rows(block: Block) -> int:
+    return int((block.weights > 0).sum())
+
+
+def default_l2(problem: LinearProblem, count: float) -> float:
+    """The l2 that stands for a standard normal prior on each coefficient, for so many rows."""
+    return loss_unit(problem) / count
+
+
+def loss_unit(problem: LinearProblem) -> float:
+    """What l2 is measured in, so that the fit scales with the target. It is judged from the best constant.
+
+    Under a log link it is the mean deviance, which stands for the dispersion. For a loss of residuals it is a
+    secant curvature, which is 1 for least squares. Classes and proportions have no unit.
+    """
+    loss = problem.loss
+    if loss.quadratic or not (loss.link == "log" or loss.of_residual):
+        return 1.0
+    constant = problem.changed(intercept=True)
+    value, squared_slope = problem.data.total(_at_constant, loss, constant.point(constant.constant_fit()))
+    if not 0 < value < np.inf:
+        return 1.0
+    return 2 * value if loss.link == "log" else squared_slope / (2 * value)
+
+
+@np.errstate(all="ignore")
+def _at_constant(block: Block, loss: LossTerm, point: Point) -> tuple[float, float]:
+    slopes = loss.derivative(block.y, block.margins(point))
+    return float(block.value(loss, point)), float(block.weights @ (slopes * slopes))
+
+
+def penalised_features(learnt: Learnt, setup: Setup) -> np.ndarray | float:
+    """What to multiply l1 and l2 by: 0 for the features that the user leaves free, and else 1."""
+    if not setup.unpenalised:
+        return 1.0
+    indices = [index.strip() for listed in setup.unpenalised for index in listed.split(",")]
+    return 1.0 - learnt.preparation.features_of(learnt.recipe.unpenalised if learnt.recipe else indices)
 
 
 def penalty_remarks(setup: Setup) -> list[str]:

@@ -1,9 +1,10 @@
 """A fitted linear model, apart from its data: all that a model file holds."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
 from descend.files.examples import Examples
 from descend.files.wording import label_text
@@ -13,6 +14,12 @@ from descend.modelling.tallies import best_class
 from descend.terms.loss_term import LossTerm
 
 Preparation = LibsvmLayout | TablePreparation
+ERROR_KINDS = {
+    "model": "model-based",
+    "robust": "robust (sandwich)",
+    "cluster": "robust, by cluster",
+    "larger": "the larger of robust, and of model-based with Pearson's dispersion",
+}
 
 
 @dataclass(frozen=True)
@@ -38,11 +45,14 @@ class Inference:
     """What the training rows said of the fit's precision. A figure that is not known is None."""
 
     remarks: list[str]  # why there are no errors, or how to read them
-    # For "model", "robust" and "cluster": each coefficient's, in the original units, with the intercept last.
+    # For each of `ERROR_KINDS` that applies: each coefficient's, in the original units, the intercept's last.
     errors: dict[str, list[float | None]] = field(default_factory=dict)
     deviance: float | None = None
     dispersion: float | None = None
     aic: float | None = None
+    # Likewise the degrees of freedom, for the kinds whose intervals are from Student's t and not the normal.
+    degrees: dict[str, list[Annotated[float, Meta(gt=0)] | None]] = field(default_factory=dict)
+    clusters: int | None = None
 
 
 NOT_INFERRED = Inference(["no standard errors: an earlier version saved this model, so fit it again"])

@@ -22,7 +22,7 @@ from descend.modelling.predictor import Preparation
 from descend.modelling.preparation.describing import describe_choices
 from descend.modelling.preparation.encoders import Categories
 from descend.modelling.preparation.kinds import is_identifier, is_numeric
-from descend.modelling.preparation.learning import Recipe, learn_preparation
+from descend.modelling.preparation.learning import Recipe, learn_preparation, with_thin_columns
 from descend.modelling.preparation.libsvm import LibsvmLayout
 from descend.modelling.preparation.recipe import recipe_for, spelling_of
 from descend.modelling.preparation.summary import Summary, summarise
@@ -30,7 +30,7 @@ from descend.modelling.preparation.table import Roles, TablePreparation
 from descend.modelling.splitting import Keys, read_keys, split
 
 TABLE_OPTIONS: tuple[str, ...] = ("target", "weight", "offset", "exposure", "drop", "categorical", "bins")
-TABLE_OPTIONS += ("group_levels", "log", "spline", "interact", "text", *KEYS)
+TABLE_OPTIONS += ("group_levels", "log", "spline", "interact", "text", "numeric", *KEYS)
 
 
 class Learnt(NamedTuple):
@@ -81,11 +81,17 @@ def learn_from(given: Data, setup: Setup, share: float | None, seed: int, notify
         kept, held = split(len(table.places), share, seed, keys)
         table, held_table, keys = table.take(kept), table.take(held), _taken(keys, kept)
 
-    summaries = {name: summarise(column, name in recipe.splines) for name, column in table.columns.items()}
-    preparation, notes = learn_table(path, summaries, recipe, setup)
+    preparation, notes, recipe = learn_table(path, summaries_of(table, recipe), recipe, setup)
     data = _labelled(preparation, table, setup, notify)
     held_out = None if held_table is None else _labelled(preparation, held_table, setup, notify)
     return Learnt(preparation, data, len(data.y), mass_of(data), notes, recipe, held_out, keys)
+
+
+def summaries_of(table: Table, recipe: Recipe) -> dict[str, Summary]:
+    """A weight that is missing or negative counts for nothing here. Preparing the rows reports it."""
+    factors = [own.by_row(own.values) for name, own in table.columns.items() if name in recipe.repeats]
+    weights = np.prod(np.fmax(factors, 0.0), axis=0) if factors else None
+    return {name: summarise(own, name in recipe.splines, weights) for name, own in table.columns.items()}
 
 
 def mass_of(data: Examples) -> float:
@@ -98,20 +104,22 @@ def _taken(keys: Keys, rows: np.ndarray) -> Keys:
 
 def learn_table(
     path: Path | str, summaries: dict[str, Summary], recipe: Recipe, setup: Setup
-) -> tuple[TablePreparation, list[str]]:
+) -> tuple[TablePreparation, list[str], Recipe]:
     target = recipe.roles.target
     if setup.loss is None and not is_numeric(summaries[target]) and is_identifier(summaries[target]):
         raise ValueError(
             f"{path}: most rows have a text of their own in the target {target!r}, like an identifier; "
             "choose another with --target or, if they are classes, give --loss multinomial"
         )
+    if recipe.default_penalty:
+        recipe = with_thin_columns(summaries, recipe)
     preparation, left_out = learn_preparation(summaries, recipe)
     notes = describe_choices(preparation, left_out, summaries, recipe)
     if not preparation.features:
         raise ValueError("\n".join([f"{path} has no column left to predict {target!r} from", *notes]))
     if not recipe.has_header:
         notes.insert(0, f"no header, so the columns are column1 to column{len(recipe.columns)}")
-    return preparation, notes
+    return preparation, notes, recipe
 
 
 def read_prepared(

@@ -7,6 +7,7 @@ import numpy as np
 from descend.files.tables.source import Source
 from descend.files.tables.spelling import Spelling, category_key, clean
 from descend.files.tables.table import read_columns
+from descend.modelling.options import flag
 from descend.modelling.preparation.learning import Recipe
 
 Keys = Mapping[str, np.ndarray]  # for "cluster", "cv_group" and "cv_time": a number for each row
@@ -21,12 +22,25 @@ def read_keys(source: Source, recipe: Recipe) -> Keys:
         if option == "cv_time":
             table = read_columns(source, {name: position}, (), recipe.spelling, Spelling(), {})
             keys[option] = table.numbers(name, "--cv-time needs dates, times or numbers")
-            continue
-        texts, codes = source.cells.texts(position)
-        numbers: dict[str, float] = dict.fromkeys(recipe.spelling.missing_words, np.nan)
-        own = (category_key(clean(text), recipe.match_case) for text in texts)
-        keys[option] = np.array([numbers.setdefault(key, len(numbers)) for key in own], float)[codes]
+        else:
+            keys[option] = _groups(source, position, recipe)
     return keys
+
+
+def _groups(source: Source, position: int, recipe: Recipe) -> np.ndarray:
+    """Letter case counts where it is declared. Elsewhere to merge two groups is safer than to split one."""
+    texts, codes = source.cells.texts(position)
+    absent = recipe.spelling.given_words | {""} if source.marks_missing else recipe.spelling.missing_words
+    cells = [None if cell.casefold() in absent else category_key(cell, True) for cell in map(clean, texts)]
+    match_case = recipe.match_case or position in source.categorical
+    names = {cell: category_key(cell, match_case) for cell in cells if cell is not None}
+    numbers = {name: k for k, name in enumerate(dict.fromkeys(names.values()))}
+    if len(numbers) < len(names):
+        source.notices.append(
+            f"the {len(names):,} values of {source.names[position]} are {len(numbers):,} groups, "
+            "as some differ in letter case alone (--match-case keeps them apart)"
+        )
+    return np.array([np.nan if cell is None else numbers[names[cell]] for cell in cells], float)[codes]
 
 
 def split(rows: int, share: float, seed: int, keys: Keys) -> Split:
@@ -36,8 +50,8 @@ def split(rows: int, share: float, seed: int, keys: Keys) -> Split:
     shuffled = np.random.default_rng(seed).permutation
     if "cv_time" in keys:
         turn = np.unique(-keys["cv_time"], return_inverse=True)[1]
-    elif "cv_group" in keys:
-        groups, group = np.unique(keys["cv_group"], return_inverse=True)
+    elif option := _grouping(keys):
+        groups, group = np.unique(keys[option], return_inverse=True)
         turn = shuffled(len(groups))[group]
     else:
         turn = shuffled(rows)
@@ -56,15 +70,20 @@ def folds(count: int, seed: int, keys: Keys) -> list[Split] | int:
         period = _periods(keys["cv_time"], count + 1)
         # Each period but the first is predicted from all those before it.
         return [(np.flatnonzero(period < k), np.flatnonzero(period == k)) for k in range(1, count + 1)]
-    if "cv_group" not in keys:
+    if not (option := _grouping(keys)):
         return count
-    _, group, sizes = np.unique(keys["cv_group"], return_inverse=True, return_counts=True)
+    _, group, sizes = np.unique(keys[option], return_inverse=True, return_counts=True)
     if len(sizes) < count:
-        raise ValueError(f"--cv-group has {len(sizes):,} groups, too few for {count} folds")
+        raise ValueError(f"{flag(option)} has {len(sizes):,} groups, too few for {count} folds")
     # Groups are dealt in the order of their size, so that the folds come out alike.
     order = np.lexsort([np.random.default_rng(seed).permutation(len(sizes)), -sizes])
     fold = (np.argsort(order) % count)[group]
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(count)]
+
+
+def _grouping(keys: Keys) -> str | None:
+    """The option whose groups stay whole. A cluster's rows are alike, and would give each other away."""
+    return next((option for option in ("cv_group", "cluster") if option in keys), None)
 
 
 def _periods(times: np.ndarray, count: int) -> np.ndarray:

@@ -3,21 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from descend.files.wording import listing, printable
-from descend.modelling.predictor import Predictor
+from descend.modelling.predictor import ERROR_KINDS, Predictor
 from descend.modelling.preparation.table import TablePreparation
 from descend.modelling.preparation.term import BASELINE
 from descend.report.verdict import upper_limit
 
-Z_95 = NormalDist().inv_cdf(0.975)
 # A model with more coefficients than this prints only its largest.
 MOST_PRINTED, LARGEST_PRINTED = 200, 30
-KINDS = {"model": "model-based", "robust": "robust (sandwich)", "cluster": "robust, by cluster"}
 
 
 class Row(NamedTuple):
@@ -25,27 +22,40 @@ class Row(NamedTuple):
     coef: float
     std_error: float = math.nan
     output: str | None = None  # the class or label, where each has coefficients of its own
+    degrees: float = math.inf  # of freedom
 
     @property
     def low(self) -> float:
-        return self.coef - Z_95 * self.std_error
+        return self.coef - critical_value(self.degrees) * self.std_error
 
     @property
     def high(self) -> float:
-        return self.coef + Z_95 * self.std_error
+        return self.coef + critical_value(self.degrees) * self.std_error
 
     @property
     def p_value(self) -> float:
-        return math.erfc(abs(self.coef) / self.std_error / math.sqrt(2)) if self.std_error else math.nan
+        from scipy.special import stdtr
+
+        return (
+            2 * float(stdtr(self.degrees, -abs(self.coef) / self.std_error)) if self.std_error else math.nan
+        )
+
+
+def critical_value(degrees: float) -> float:
+    """Of Student's t, for a 95% interval."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, 0.975))
 
 
 class ModelSummary:
-    """Each term with its standard error, 95% interval and p-value, from the normal distribution."""
+    """Each term with its standard error, 95% interval and p-value."""
 
     def __init__(self, model: Predictor, cov: str | None, reword: Callable[[str], str] = str) -> None:
         self.model, self.kind, self._reword = model, _kind(model, cov), reword
         self._coef = model.in_original_units()
         self._errors = np.array(model.inference.errors.get(self.kind, ()), float)
+        self._degrees = np.array(model.inference.degrees.get(self.kind, ()), float)
 
     def to_dict(self) -> dict[str, list[Any]]:
         """The columns `term`, `coef`, `std_error`, `low`, `high` and `p_value`, with NaN for what is unknown.
@@ -60,7 +70,8 @@ class ModelSummary:
     def row(self, feature: int, output: int = 0, name: str | None = None) -> Row:
         name = name or self.model.preparation.feature_name(feature)
         error = float(self._errors[feature]) if len(self._errors) else math.nan
-        return Row(name, float(self._coef[output, feature]), error, self._output(output))
+        degrees = float(self._degrees[feature]) if len(self._degrees) else math.inf
+        return Row(name, float(self._coef[output, feature]), error, self._output(output), degrees)
 
     def _output(self, output: int) -> str | None:
         return self.model.class_names[output] if self.model.coef.ndim == 2 else None
@@ -128,8 +139,21 @@ class ModelSummary:
         found = self.model.inference
         figures = {"residual deviance": found.deviance, "dispersion": found.dispersion, "AIC": found.aic}
         known = ", ".join(f"{name} {value:,.7g}" for name, value in figures.items() if value is not None)
-        kind = f"standard errors: {KINDS[self.kind]}" if len(self._errors) else ""
-        return [line for line in (known, kind, *found.remarks) if line]
+        return [line for line in (known, self._basis(), *found.remarks) if line]
+
+    def _basis(self) -> str:
+        """What the errors and intervals rest on."""
+        found = self.model.inference
+        if not len(self._errors):
+            return ""
+        line = f"standard errors: {ERROR_KINDS[self.kind]}"
+        if self.kind == "cluster" and found.clusters:
+            line += f", of {found.clusters:,} clusters"
+        if self.kind == "larger" and self.model.loss.link != "identity":
+            line += ", as the target is overdispersed or is no count"
+        if np.isfinite(self._degrees).any():
+            line += f"; t with {round(np.nanmax(self._degrees), 1):,.15g} degrees of freedom"
+        return line
 
     def _table(self, rows: list[Row]) -> str:
         columns: dict[str, Callable[[Row], str]] = {"term": lambda row: row.term}
@@ -148,13 +172,16 @@ class ModelSummary:
 
 
 def _kind(model: Predictor, cov: str | None) -> str:
-    """A loss without a likelihood has only robust errors, and with clusters those are by cluster."""
+    """A loss without a likelihood has no model-based errors. With clusters, robust ones are by cluster."""
     known = model.inference.errors
-    if cov is not None and cov not in KINDS:
+    if cov is not None and cov not in ("model", "robust", "cluster"):
         raise ValueError(f"cov must be 'model', 'robust' or 'cluster', not {cov!r}")
     if cov == "cluster" and known and cov not in known:
         raise ValueError("errors by cluster need a model that was fitted with --cluster")
-    orders = {None: ["cluster", "model", "robust"], "model": ["model", "cluster", "robust"]}
+    orders = {
+        None: ["cluster", "larger", "model", "robust"],
+        "model": ["model", "cluster", "larger", "robust"],
+    }
     order = orders.get(cov, ["cluster", "robust"])
     return next((kind for kind in order if kind in known), "model")
 

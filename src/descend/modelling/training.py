@@ -1,6 +1,6 @@
 """From a data file to a problem, and from its result to a model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,13 +17,16 @@ from descend.modelling.model import Model
 from descend.modelling.model_file import MAX_COEFFICIENTS
 from descend.modelling.options import KEYS, Data, Notify, Setup, flag
 from descend.modelling.parts.streaming import in_parts, open_parts
-from descend.modelling.penalty import penalty_arguments, strengths_of
+from descend.modelling.penalty import default_l2, penalised_features, row_count, strengths_of
 from descend.modelling.predictor import FitRecord, Preparation, if_finite
 from descend.modelling.preparation.table import TablePreparation
 from descend.modelling.reading import Learnt, check_magnitudes, learn_from, read_prepared, scored_rows
 from descend.modelling.scores import as_scored, targets_and_margins
+from descend.modelling.shrinkage import Shrinkage
 from descend.modelling.splitting import Keys
 from descend.problems.linear import LinearProblem
+from descend.solve.history import Row
+from descend.solve.minimize import minimize
 from descend.solve.result import Result
 from descend.terms.deviances import Poisson
 from descend.terms.loss_term import LossTerm
@@ -39,6 +42,30 @@ class Training:
     classes: np.ndarray | None
     mass: float  # the sum of the rows' weights
     keys: Keys
+    shrinkage: Shrinkage | None = None  # of a table for which the user gave no penalty
+
+    def settled(
+        self, solve: Callable[["Training", Callable[[Row], bool] | None], Result]
+    ) -> tuple["Training", Result]:
+        """With its fit. The default penalty grows until a fit shows no further term to be undetermined.
+
+        `solve` also takes a callback for `minimize`.
+        """
+        if self.shrinkage is None:
+            return self, solve(self, None)
+        result = solve(self, self.shrinkage.watcher())
+        if (found := self.shrinkage.after_fitting(result)) is self.shrinkage:
+            return self, result
+        return replace(self, problem=found.problem, shrinkage=found).settled(solve)
+
+    def for_any_method(self) -> "Training":
+        """The default penalty is found by `auto`, so that the problem does not depend on the method."""
+        if self.shrinkage is None:
+            return self
+        return self.settled(lambda own, callback: minimize(own.problem, callback=callback))[0]
+
+    def penalty_notes(self) -> list[str]:
+        return self.shrinkage.notes() if self.shrinkage else []
 
     def held_out_loss(self, coef: np.ndarray, intercept: Any) -> float:
         """The mean, without the penalty."""
@@ -75,11 +102,18 @@ class Training:
 
 
 def read_training(
-    given: Data, setup: Setup, notify: Notify, inform: Notify, validate: Any = None, seed: int = 0
+    given: Data,
+    setup: Setup,
+    notify: Notify,
+    inform: Notify,
+    validate: Any = None,
+    seed: int = 0,
+    tuned: bool = False,
 ) -> Training:
     """Set up the problem that the options describe, and say what was chosen.
 
     `validate` is other data, or a share of the rows to draw with `seed`, that becomes `held_out`.
+    `tuned` is for a penalty that cross-validation will scale, and that so acts on every term.
     """
     loss = _given_loss(setup)  # a misspelling is found before a long read
     if setup.group_levels and not setup.l1:
@@ -87,23 +121,16 @@ def read_training(
     if setup.cv_group is not None and setup.cv_time is not None:
         raise ValueError("rows are held out by --cv-group or by --cv-time, not by both")
     share = validate if isinstance(validate, int | float) else None
-    learnt = _learn(given, setup, share, seed, notify)
+    as_penalised = replace(setup, l2=1.0) if tuned and setup.l2 is None else setup
+    learnt = _learn(given, as_penalised, share, seed, notify)
     preparation, data = learnt.preparation, learnt.data
-    declared = learnt.recipe is not None and learnt.recipe.categorical_target
+    declared = None if learnt.recipe is None else learnt.recipe.categorical_target
     loss = loss or named_loss(labels.default_loss(data, learnt.rows, declared))
     classes, y = _target(data, loss)
     if setup.positive is not None:
         classes, y = labels.with_positive(setup.positive, classes, y)
-    l2 = 1 / learnt.rows if setup.l2 is None else setup.l2
-    terms: dict[str, Any] = penalty_arguments(learnt, setup, l2) | {"intercept": not setup.no_intercept}
-    if learnt.pieces:
-        problem = LinearProblem(learnt.pieces(classes), None, loss, **terms)
-    else:
-        X = _placed(data.X, setup.device)
-        problem = LinearProblem(X, y, loss, sample_weight=data.weights, offset=data.offset, **terms)
-    if isinstance(preparation, TablePreparation):
-        problem.column_name = preparation.feature_name
-    for line in _choices(learnt, setup, loss, l2, classes, y):
+    problem, shrinkage = _penalised(_problem(learnt, setup, loss, classes, y), learnt, setup)
+    for line in _choices(learnt, setup, problem, classes, y):
         inform(line)
     if classes is not None:
         for line in _doubts(learnt, classes, y):
@@ -120,7 +147,41 @@ def read_training(
         None if held_rows is None else as_scored(held_rows, loss, classes, preparation.multilabel, notify)
     )
     examples = None if learnt.pieces else replace(data, y=y)
-    return Training(problem, examples, held_out, preparation, classes, learnt.mass, learnt.keys)
+    return Training(problem, examples, held_out, preparation, classes, learnt.mass, learnt.keys, shrinkage)
+
+
+def _problem(
+    learnt: Learnt, setup: Setup, loss: LossTerm, classes: np.ndarray | None, y: np.ndarray
+) -> LinearProblem:
+    """Without its penalty."""
+    preparation, data = learnt.preparation, learnt.data
+    options: dict[str, Any] = {"intercept": not setup.no_intercept}
+    if setup.group_levels and isinstance(preparation, TablePreparation):
+        options["groups"] = preparation.level_groups()
+    if learnt.pieces:
+        problem = LinearProblem(learnt.pieces(classes), None, loss, **options)
+    else:
+        X = _placed(data.X, setup.device)
+        problem = LinearProblem(X, y, loss, sample_weight=data.weights, offset=data.offset, **options)
+    if isinstance(preparation, TablePreparation):
+        problem.column_name = preparation.feature_name
+    return problem
+
+
+def _penalised(
+    problem: LinearProblem, learnt: Learnt, setup: Setup
+) -> tuple[LinearProblem, Shrinkage | None]:
+    l2, recipe = setup.l2, learnt.recipe
+    if l2 is None:
+        # Trials repeat a row. Another exposure that weighs it has a unit, such as days.
+        has_unit = recipe is not None and recipe.rates and problem.loss.dispersed
+        count = row_count(problem, 0.0 if has_unit else learnt.mass)
+        if recipe and recipe.default_penalty and isinstance(learnt.preparation, TablePreparation):
+            shrinkage = Shrinkage.before_fitting(problem, learnt.preparation, recipe, count)
+            return shrinkage.problem, shrinkage
+        l2 = default_l2(problem, count)
+    penalised = penalised_features(learnt, setup)
+    return problem.with_penalty(l2 * penalised, setup.l1 * penalised), None
 
 
 def _given_loss(setup: Setup) -> LossTerm | None:
@@ -192,7 +253,7 @@ def _target(data: Examples, loss: LossTerm) -> tuple[np.ndarray | None, np.ndarr
 
 
 def _choices(
-    learnt: Learnt, setup: Setup, loss: LossTerm, l2: float, classes: np.ndarray | None, y: np.ndarray
+    learnt: Learnt, setup: Setup, problem: LinearProblem, classes: np.ndarray | None, y: np.ndarray
 ) -> Iterator[str]:
     """What was read, and what was made of it."""
     preparation, data = learnt.preparation, learnt.data
@@ -212,13 +273,17 @@ def _choices(
     l1 = f", l1 = {setup.l1:.3g}" if setup.l1 else ""
     l1 += " on whole columns" * setup.group_levels
     free = f", except on {listing(setup.unpenalised)}" if setup.unpenalised else ""
-    yield f"{loss.spec} loss{'' if setup.loss else f' ({why})'}, l2 = {l2:.3g}{l1}{free}"
+    penalty = f", l2 = {strengths_of(problem)['l2']:.3g}{l1}{free}"
+    if learnt.recipe and learnt.recipe.default_penalty:
+        penalty = ", with no penalty on a term that the data determine"
+    yield f"{problem.loss.spec} loss{'' if setup.loss else f' ({why})'}{penalty}"
 
 
 def _doubts(learnt: Learnt, classes: np.ndarray, y: np.ndarray) -> Iterator[str]:
     """What looks amiss in the classes."""
     data = learnt.data
-    if twins := labels.case_twins(classes):
+    declared = learnt.recipe is not None and learnt.recipe.categorical_target
+    if not declared and (twins := labels.case_twins(classes)):
         yield f"these classes differ only in letter case: {listing(twins)}"
     if y.ndim == 2:
         if labels.may_be_decimals(data.y):

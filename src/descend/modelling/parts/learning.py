@@ -21,9 +21,9 @@ from descend.modelling.preparation.encoders import Categories, Numeric
 from descend.modelling.preparation.kinds import is_quantity
 from descend.modelling.preparation.learning import Recipe, usual_spelling
 from descend.modelling.preparation.recipe import recipe_for, spelling_of
-from descend.modelling.preparation.summary import Summary, summarise
+from descend.modelling.preparation.summary import Summary
 from descend.modelling.preparation.table import Encoder, TablePreparation
-from descend.modelling.reading import layout_of, learn_layout, learn_table, rows_with_targets
+from descend.modelling.reading import layout_of, learn_layout, learn_table, rows_with_targets, summaries_of
 
 
 def learn_from_parts(path: Path, parts: Any, setup: Setup) -> tuple[Preparation, list[str], Recipe | None]:
@@ -51,7 +51,7 @@ def learn_from_parts(path: Path, parts: Any, setup: Setup) -> tuple[Preparation,
     ):
         reader = _reader(recipe, names, recipe.categorical | recipe.texts | wordy, columns)
         columns = parts.total(_summaries, reader, recipe, setup).columns
-    return *learn_table(path, columns, recipe, setup), recipe
+    return learn_table(path, columns, recipe, setup)
 
 
 def _recipe(part: Part, setup: Setup) -> list[Any]:
@@ -117,5 +117,6 @@ def _summaries(part: Part, reader: TablePreparation, recipe: Recipe, setup: Setu
     source.cells.release()
     # Its notices are given when the part is prepared.
     table = table.take(rows_with_targets(table, reader.roles, lambda notice: None))
-    columns = table.with_logarithms(sorted(recipe.logged)).columns if len(table.places) else {}
-    return _Summaries({name: summarise(c, name in recipe.splines) for name, c in columns.items()})
+    if not len(table.places):
+        return _Summaries({})
+    return _Summaries(summaries_of(table.with_logarithms(sorted(recipe.logged)), recipe))

@@ -35,11 +35,18 @@ class _Witnesses:
 
     y: np.ndarray
     places: np.ndarray
+    weights: np.ndarray  # those of one label add up to the weight of all its rows
 
     def __add__(self, other: "_Witnesses") -> "_Witnesses":
-        y, places = np.concatenate([self.y, other.y]), np.concatenate([self.places, other.places])
-        rows = _telling_rows(y, labels.encode(y)[1]) if len(y) else slice(0)
-        return _Witnesses(y[rows], places[rows])
+        y, places, weights = map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
+        if not len(y):
+            return self
+        rows = _telling_rows(y, codes := labels.encode(y)[1])
+        return _Witnesses(y[rows], places[rows], _shared_weights(codes, weights, rows))
+
+
+def _shared_weights(codes: np.ndarray, weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
+    return np.bincount(codes, weights)[codes[rows]] / np.bincount(codes[rows])[codes[rows]]
 
 
 def _telling_rows(y: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -76,12 +83,13 @@ def _labelled(part: Part, preparation: Preparation, setup: Setup) -> _Labelled |
     own_labels, codes = labels.encode(y := labels.given_labels(data))
     rows, places = _telling_rows(y, codes), data.places
     spelt = np.array([places.name(row) for row in rows], object)
-    return _Labelled(replace(data, y=codes), own_labels, _Witnesses(y[rows], spelt), notices)
+    witnesses = _Witnesses(y[rows], spelt, _shared_weights(codes, data.weights, rows))
+    return _Labelled(replace(data, y=codes), own_labels, witnesses, notices)
 
 
 def _overview(part: _Labelled | None) -> tuple[list[int], float, _Witnesses, list[str]]:
     if part is None:
-        return [0], 0.0, _Witnesses(np.empty(0), np.empty(0, object)), []
+        return [0], 0.0, _Witnesses(np.empty(0), np.empty(0, object), np.empty(0)), []
     return [len(part.data.places)], mass_of(part.data), part.witnesses, part.notices
 
 
@@ -99,6 +107,6 @@ def read_parts(path: Path, parts: Any, setup: Setup, notify: Notify) -> Learnt:
     report(notices, notify)
     X = csr_array((len(found.y), preparation.features))
     offset = np.zeros(len(found.y)) if setup.offset else None
-    witnesses = Examples(X, found.y, offset=offset, places=_Scattered(path, found.places))
+    witnesses = Examples(X, found.y, found.weights, offset, _Scattered(path, found.places))
     pieces = functools.partial(chunks.select(np.flatnonzero(lengths)).map, _piece)
     return Learnt(preparation, witnesses, sum(lengths), mass, notes, recipe, pieces=pieces)

@@ -10,9 +10,11 @@ from descend.modelling.preparation.learning import Recipe
 from descend.modelling.preparation.splines import Spline
 from descend.modelling.preparation.summary import Summary
 from descend.modelling.preparation.table import TablePreparation
+from descend.modelling.preparation.term import BASELINE
 from descend.modelling.preparation.words import Words
 
 MOST_NAMES = 10
+LEFT_OUT = "left out, "
 
 
 def describe_choices(
@@ -61,19 +63,19 @@ def describe_choices(
         "splines": [f"{e.column} ({len(e.knots)} knots)" for e in encoders if isinstance(e, Spline)],
         "text": [f"{e.column} ({counted(e.features, 'word')})" for e in encoders if isinstance(e, Words)],
         "interactions": [":".join(pair) for pair in preparation.interactions],
-        "baselines, as there is no penalty": [
-            f"{e.column}={e.baseline}" for e in categories if e.baseline is not None
-        ],
+        "baselines": [e.feature_name(BASELINE) for e in categories if e.baseline is not None],
         "missing cells, filled in and flagged": [f"{name} ({n:,})" for name, n in missing.items() if n],
     }
     notes = [f"{kind}: {listing(names, MOST_NAMES)}" for kind, names in groups.items() if names]
-    suspects = [name for name in numeric if _may_be_an_identifier(summaries[name])]
+    suspects = [
+        name for name in numeric if _may_be_an_identifier(summaries[name]) and name not in recipe.numeric
+    ]
     if 0 < len(suspects) <= MOST_NAMES:  # more of them are measurements on few rows
         notes.append(
             f"every value of {listing(suspects)} is a different whole number; "
             f"if it is an identifier, give --drop {suspects[0]!r}"
         )
-    return notes + [f"left out, {why}: {listing(names)}" for why, names in left_out.items()]
+    return notes + [f"{LEFT_OUT}{why}: {listing(names)}" for why, names in left_out.items()]
 
 
 def _may_be_an_identifier(summary: Summary) -> bool:

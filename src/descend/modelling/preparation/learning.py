@@ -3,15 +3,25 @@
 import collections
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from descend.files.tables.spelling import DATE, Habits, Spelling, as_date, century_around, value_text
 from descend.files.wording import Faults
 from descend.modelling.preparation.encoders import Bins, Categories, Numeric
-from descend.modelling.preparation.kinds import is_empty, is_identifier, is_numeric, is_quantity, matches_case
+from descend.modelling.preparation.interactions import Factor
+from descend.modelling.preparation.kinds import (
+    FEW_CATEGORIES,
+    is_empty,
+    is_identifier,
+    is_numeric,
+    is_quantity,
+    matches_case,
+)
+from descend.modelling.preparation.row_numbers import NAMES_AN_IDENTIFIER, numbers_the_rows
 from descend.modelling.preparation.splines import Spline
 from descend.modelling.preparation.summary import Summary
 from descend.modelling.preparation.table import Encoder, Roles, TablePreparation
+from descend.modelling.preparation.thinness import FEW_LEVELS, thin_columns
 from descend.modelling.preparation.words import Words
 
 MAX_CATEGORIES = 500_000
@@ -40,6 +50,22 @@ class Recipe:
     texts: frozenset[str] = frozenset()
     interactions: list[tuple[str, str]] = field(default_factory=list)
     keys: Mapping[str, str] = field(default_factory=dict)  # the column of each of `KEYS` that is given
+    numeric: frozenset[str] = frozenset()  # never taken for row numbers
+    default_penalty: bool = False  # then only the `thin` categories lack a baseline
+    repeats: tuple[str, ...] = ()  # the columns whose product says how many rows each stands for
+    thin: frozenset[str] = frozenset()
+
+
+def with_thin_columns(summaries: Mapping[str, Summary], recipe: Recipe) -> Recipe:
+    others = {*recipe.roles.names, *recipe.texts, *recipe.bins, *recipe.splines, *recipe.unpenalised}
+    wordy = {
+        name: summary
+        for name, summary in summaries.items()
+        if name not in others
+        and len(summary.spellings) > FEW_LEVELS
+        and (name in recipe.categorical or not is_quantity(summary))
+    }
+    return replace(recipe, thin=thin_columns(wordy, summaries[recipe.roles.target]))
 
 
 def learn_preparation(
@@ -50,17 +76,26 @@ def learn_preparation(
     left_out: dict[str, list[str]] = collections.defaultdict(list)
     # Without a penalty, a full set of indicators would repeat the intercept, or the set before it.
     repeats, roles, faults = recipe.intercept, recipe.roles.names, Faults()
+    contrast = None
+    features = [name for name in summaries if name not in roles]
+    if (
+        len(features) == 1
+        and features[0] not in recipe.unnamed
+        and not NAMES_AN_IDENTIFIER.search(features[0])
+    ):
+        recipe = replace(recipe, numeric=frozenset(features))  # a line through 1, 2, 3 is what was asked for
     for name, summary in summaries.items():
         if name in roles:
             continue
         with faults.noting():
-            free = name in recipe.unpenalised
-            encoder = _encoder(name, summary, recipe, baseline=repeats and free)
+            free = name in recipe.unpenalised or (recipe.default_penalty and name not in recipe.thin)
+            encoder = _encoder(name, summary, recipe, free, baseline=repeats and free)
             if isinstance(encoder, str):
                 left_out[encoder].append(name)
             else:
                 encoders.append(encoder)
-                repeats |= free and not isinstance(encoder, Numeric | Words)
+                if free and not (repeats or isinstance(encoder, Numeric | Words)):
+                    repeats, contrast = True, _contrast(name, summary, recipe)
     faults.check()
     _check_categories(encoders)
     _check_interactions(recipe.interactions, encoders, left_out)
@@ -86,8 +121,16 @@ def learn_preparation(
         rates=recipe.rates,
         interactions=recipe.interactions,
         literal=True,
+        contrast=contrast,
     )
     return preparation, left_out
+
+
+def _contrast(name: str, summary: Summary, recipe: Recipe) -> Factor | None:
+    """The column with a baseline, if it has an interaction."""
+    encoder = _encoder(name, summary, recipe, free=True, baseline=True)
+    interacts = name in itertools.chain(*recipe.interactions)
+    return encoder if interacts and isinstance(encoder, Factor) else None
 
 
 def usual_spelling(summaries: Mapping[str, Summary], given: Spelling) -> Spelling:
@@ -105,7 +148,7 @@ def _habits(summary: Summary) -> Habits:
     return summary.habits | Habits(largest_share=summary.largest_share)
 
 
-def _encoder(name: str, summary: Summary, recipe: Recipe, baseline: bool) -> Encoder | str:
+def _encoder(name: str, summary: Summary, recipe: Recipe, free: bool, baseline: bool) -> Encoder | str:
     """An encoder, or why the column is left out."""
     flagged = summary.missing > 0
     if is_empty(summary) and not (name in recipe.categorical and summary.spellings):
@@ -120,13 +163,13 @@ def _encoder(name: str, summary: Summary, recipe: Recipe, baseline: bool) -> Enc
             )
         return Bins(name, summary.unit, recipe.bins[name], flagged, baseline)
     if name in recipe.splines:
-        return Spline.learn(name, summary, baseline, name in recipe.logged)
+        return Spline.learn(name, summary, baseline, name in recipe.logged, free)
     if name in recipe.texts:
         return Words.learn(name, summary)
     if name in recipe.categorical:
         return _categories(name, summary, recipe, baseline)
-    if name in recipe.unnamed and summary.distinct_whole and not (summary.unit or flagged):
-        return "as row numbers (a name in the header keeps them)"
+    if name not in recipe.numeric and numbers_the_rows(name, summary, name not in recipe.unnamed):
+        return "as row numbers (--numeric keeps them)"
     if is_quantity(summary):
         varies = summary.smallest < summary.largest
         if not (varies or flagged or summary.words) and recipe.intercept:
@@ -136,19 +179,21 @@ def _encoder(name: str, summary: Summary, recipe: Recipe, baseline: bool) -> Enc
         centre = mean if recipe.standardize and recipe.intercept else 0.0
         scale = summary.deviation if recipe.standardize and varies else 1.0
         return Numeric(name, summary.unit, centre, scale or 1.0, mean, flagged, name in recipe.logged)
-    if is_identifier(summary):
+    are_groups = len(summary.spellings) <= FEW_CATEGORIES and summary.mass >= 2 * summary.rows
+    if is_identifier(summary) and not are_groups:
         return "as identifiers or free text (--categorical or --text keeps them)"
     return _categories(name, summary, recipe, baseline)
 
 
 def _categories(name: str, summary: Summary, recipe: Recipe, baseline: bool) -> Categories | str:
     match_case = recipe.match_case or matches_case(summary)
-    missing = summary.rows - summary.spellings.total()
-    counts = summary.categories(match_case) | ({"": missing} if missing else {})
+    counts = summary.categories(match_case, weighted=True)
+    if summary.spellings.total() < summary.rows:
+        counts[""] = summary.mass - sum(counts.values())
     if len(counts) == 1 and (recipe.intercept or baseline):
         return "as constant"
-    commonest = max(counts, key=counts.__getitem__) if baseline else None
-    return Categories(name, [level for level in counts if level != commonest], commonest, match_case)
+    first = (summary.first_level or max(counts, key=counts.__getitem__)) if baseline else None
+    return Categories(name, [level for level in counts if level != first], first, match_case)
 
 
 def _check_categories(encoders: list[Encoder]) -> None:

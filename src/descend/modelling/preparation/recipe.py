@@ -13,12 +13,13 @@ from descend.modelling.preparation.table import Roles
 from descend.terms.loss_term import LossTerm
 from descend.terms.losses import named_loss
 
-COLUMN_LISTS = ("drop", "categorical", "text", "log", "spline", "unpenalised")
+COLUMN_LISTS = ("drop", "categorical", "text", "numeric", "log", "spline", "unpenalised")
 MODIFIERS = {"unpenalised", "interact"}  # these leave a column's kind as it is
 # For each option, the later ones that may name the same column.
 COMPATIBLE = {
     "categorical": MODIFIERS,
     "text": {"unpenalised"},
+    "numeric": MODIFIERS | {"log", "spline", "bins"},
     "log": MODIFIERS | {"spline"},
     "spline": MODIFIERS,
     "unpenalised": {"bins", "interact"},
@@ -52,6 +53,9 @@ def recipe_for(source: Source, setup: Setup) -> tuple[Recipe, dict[str, int]]:
             raise ValueError(f"{path} has no column left to be the target")
         roles["target"] = free[-1]
 
+    loss = named_loss(setup.loss or "poisson")
+    # A binomial's exposure is its trials.
+    repeats = ("weight", "exposure") if loss.link == "logit" else ("weight",)
     typed = {source.names[k] for k in source.categorical}
     recipe = Recipe(
         source.names,
@@ -67,12 +71,15 @@ def recipe_for(source: Source, setup: Setup) -> tuple[Recipe, dict[str, int]]:
         standardize=not setup.no_standardize,
         intercept=not setup.no_intercept,
         unpenalised=frozenset(named["unpenalised"] if setup.l2 != 0 or setup.l1 else source.names),
-        rates=setup.exposure is not None and _fits_rates(named_loss(setup.loss or "poisson")),
+        rates=setup.exposure is not None and _fits_rates(loss),
         logged=frozenset(named["log"]),
         splines=frozenset(named["spline"]),
         texts=frozenset(named["text"]),
         interactions=pairs,
         keys=keys,
+        numeric=frozenset(uses.keys() | keys.values()),
+        default_penalty=not setup.gives_penalty,
+        repeats=() if setup.gives_penalty else tuple(roles[role] for role in repeats if role in roles),
     )
     # A group only identifies rows, unless another option makes a feature of it. A time may carry a trend.
     groups = {name for key, name in keys.items() if key != "cv_time"}

@@ -6,7 +6,9 @@ from typing import Annotated, Self
 import numpy as np
 from msgspec import Meta
 
+from descend.files.tables.spelling import value_text
 from descend.files.tables.table import Table
+from descend.files.wording import counted
 from descend.modelling.preparation.encoders import MISSING_NAME, filled_numbers, quantity_name
 from descend.modelling.preparation.summary import Summary
 from descend.modelling.preparation.term import Slot, Term
@@ -14,6 +16,8 @@ from descend.modelling.preparation.term import Slot, Term
 DEGREE = 3
 # The quartiles and both ends: enough for a curve with two or three turns.
 KNOT_QUANTILES = (0.0, 0.25, 0.5, 0.75, 1.0)
+# As a share of the range. Held-out rows seldom lie further out, and codes such as 999 do.
+FAR = 0.5
 
 
 class Spline(Term, frozen=True, tag="spline"):
@@ -28,10 +32,19 @@ class Spline(Term, frozen=True, tag="spline"):
     logged: bool = False
 
     @classmethod
-    def learn(cls, name: str, summary: Summary, baseline: bool, logged: bool) -> Self:
+    def learn(cls, name: str, summary: Summary, baseline: bool, logged: bool, free: bool) -> Self:
+        """A curve that is `free` of any penalty has no more functions than the column has values."""
         if not summary.smallest < summary.largest:
             raise ValueError(f"--spline needs a column of numbers that differ, which {name!r} is not")
         knots = np.unique([summary.smallest, *summary.quantiles(KNOT_QUANTILES), summary.largest])
+        values = len({value for value, _ in summary.sample})
+        if free and values <= DEGREE:
+            raise ValueError(
+                f"--spline: nearly all rows have one of {values} values of {name!r}, "
+                "too few for a curve; give --categorical or --bins"
+            )
+        if free and values < len(knots) + DEGREE - 1:
+            knots = knots[np.linspace(0, len(knots) - 1, values - DEGREE + 1).round().astype(int)]
         return cls(name, summary.unit, knots.tolist(), summary.mean, summary.missing > 0, baseline, logged)
 
     @property
@@ -67,6 +80,14 @@ class Spline(Term, frozen=True, tag="spline"):
         values, missing = filled_numbers(
             table, self.column, self.unit, self.fill, [] if self.flagged else notices
         )
+        reach = FAR * (self.knots[-1] - self.knots[0])
+        if far := np.count_nonzero((values < self.knots[0] - reach) | (values > self.knots[-1] + reach)):
+            ends = np.exp(self.knots) if self.logged else self.knots
+            low, high = (value_text(float(f"{end:.6g}"), self.unit) for end in (ends[0], ends[-1]))
+            notices.append(
+                f"{self.column} is far outside its training range, {low} to {high}, "
+                f"in {counted(far, 'row')}, where its curve goes on as a line"
+            )
         distinct, codes = np.unique(values, return_inverse=True)
         basis = self._basis(distinct)
         basis[:, : self.has_baseline] = 0.0

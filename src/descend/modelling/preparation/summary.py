@@ -37,6 +37,7 @@ class Summary:
     mass: float
     number_mass: float
     masses: collections.Counter[str]
+    end_masses: collections.Counter[float]  # and for each part's smallest and largest number
     declared: bool  # see `Column`
     order: tuple[str, ...]
     logged: bool
@@ -91,6 +92,7 @@ class Summary:
             self.mass + other.mass,
             number_mass,
             self.masses + other.masses,
+            self.end_masses + other.end_masses,
             self.declared or other.declared,
             _in_order(self.order, other.order),
             self.logged,
@@ -167,11 +169,16 @@ def summarise(column: Column, quantiles: bool = False, weights: np.ndarray | Non
         mass,
         number_mass,
         masses,
+        collections.Counter({end: _mass(values == end, own) for end in moments[2:4]}),
         column.declared,
         column.order,
         column.logged,
         sample=tuple((value, number_mass / len(sample)) for value in sample),
     )
+
+
+def _mass(chosen: np.ndarray, weights: np.ndarray | None) -> float:
+    return float(np.count_nonzero(chosen) if weights is None else weights[chosen].sum())
 
 
 def _by_text(texts: list[str], amounts: np.ndarray) -> collections.Counter[str]:

@@ -63,11 +63,14 @@ class TablePreparation(Struct, frozen=True, eq=False, dict=True, tag_field="kind
     # Cells mean what their source declares. Models of formats 1 and 2 still take a frame's NA for missing,
     # MW for mW, 25% for 0.25 whatever training had, and a Parquet file's periods for plain counts.
     literal: bool = False
+    # Without an intercept, one free column has a feature for every level. In interactions it has a baseline.
+    contrast: Factor | None = None
     multilabel: ClassVar[bool] = False
 
     @functools.cached_property
     def terms(self) -> list[Term]:
         factors = {encoder.column: encoder for encoder in self.encoders if isinstance(encoder, Factor)}
+        factors |= {self.contrast.column: self.contrast} if self.contrast else {}
         return [*self.encoders, *(Interaction(factors[a], factors[b]) for a, b in self.interactions)]
 
     @functools.cached_property
@@ -123,11 +126,15 @@ class TablePreparation(Struct, frozen=True, eq=False, dict=True, tag_field="kind
             (np.ones(1), intercept, intercept),
         ]
         # A product of two centred columns holds each of them alone too, and a constant.
+        if self.contrast:
+            own[self.contrast.column] = self.contrast.standardisation()
         for (a, b), first in zip(self.interactions, self.starts[len(own) :], strict=False):
             (scale_a, shift_a), (scale_b, shift_b) = own[a], own[b]
             products = first + np.arange(len(scale_a) * len(scale_b)).reshape(len(scale_a), -1)
+            entries.append((np.outer(scale_a, scale_b), products, products))
+            if self.contrast:  # nothing is centred
+                continue
             entries += [
-                (np.outer(scale_a, scale_b), products, products),
                 (np.outer(scale_a, shift_b), spans[a][:, None], products),
                 (np.outer(shift_a, scale_b), spans[b], products),
                 (np.outer(shift_a, shift_b), intercept, products),

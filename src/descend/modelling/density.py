@@ -1,0 +1,61 @@
+"""Curvature for the standard errors of quantile and Huber regression, where few rows have any of their own.
+
+It is the loss's central difference over a window of residuals: the kernel estimate of Powell (1991), with the
+bandwidth of Hall and Sheather (1988).
+"""
+
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from descend.data.block import Block, Point
+from descend.problems.linear import LinearProblem
+from descend.terms import maths
+from descend.terms.loss_term import LossTerm
+
+SAMPLED_ROWS = 100_000
+# With fewer rows beyond a quantile, its estimate is far from normal.
+FEWEST_IN_TAIL = 10
+# A window below this share of the mean residual holds only ties, which have no density.
+TIED = 1e-3
+
+
+class Window(NamedTuple):
+    width: float  # to each side; 0 where the loss's own curvature is wider
+    mean: float  # of the rows' curvatures
+
+    def curvatures(self, loss: LossTerm, y: Any, z: Any) -> np.ndarray:
+        if not self.width:
+            return loss.curvature(y, z)
+        return (loss.derivative(y, z + self.width) - loss.derivative(y, z - self.width)) / (2 * self.width)
+
+
+def window_of(problem: LinearProblem, point: Point) -> Window | str:
+    """For a loss of residuals. A text says why there is none."""
+    loss, tau = problem.loss, getattr(problem.loss, "tau", 0.5)
+    stride = 1 + problem.rows // SAMPLED_ROWS
+    residuals = np.concatenate(problem.data.total(_residuals, point, stride, passes=0))
+    share = min(2 * _bandwidth(problem.rows, tau), 1.0)
+    window = Window(0.0, 0.0)
+    if not loss.smooth or loss.curvature(0 * residuals, residuals).mean() < share:
+        # The fit passes through a row for each parameter, which says nothing of the density.
+        residuals = residuals[np.argsort(np.abs(residuals))[problem.shape[-1] // stride :]]
+        if len(residuals) * min(tau, 1 - tau) < FEWEST_IN_TAIL:
+            return "too few rows lie to each side of the fit"
+        window = Window(float(np.quantile(np.abs(residuals), share)), 0.0)
+        if window.width <= TIED * np.abs(residuals).mean():
+            return "many rows lie exactly on the fit, so the residuals have no density"
+    return window._replace(mean=float(window.curvatures(loss, 0 * residuals, residuals).mean()))
+
+
+def _bandwidth(rows: int, tau: float) -> float:
+    """As a share of the rows to each side, for 95% intervals."""
+    normal = NormalDist()
+    quantile = normal.inv_cdf(tau)
+    shape = 1.5 * normal.pdf(quantile) ** 2 / (2 * quantile**2 + 1)
+    return (normal.inv_cdf(0.975) ** 2 * shape / rows) ** (1 / 3)
+
+
+def _residuals(block: Block, point: Point, stride: int) -> list[np.ndarray]:
+    return [maths.to_numpy((block.margins(point) - block.y)[block.weights > 0][::stride])]

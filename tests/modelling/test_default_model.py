@@ -1,0 +1,273 @@
+"""With no penalty given, a term that the data determine is free, any other is shrunk, and no unit matters."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from sklearn.linear_model import LogisticRegression, Ridge
+
+import descend
+from descend.modelling import fitting
+from descend.modelling.baselines import with_baselines
+from descend.modelling.options import Setup
+from descend.modelling.preparation.thinness import FEW_LEVELS
+from descend.modelling.training import read_training
+
+ROWS = 600
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def frame(rng):
+    frame = pd.DataFrame(
+        {"x": rng.normal(5, 2, ROWS), "kind": rng.choice(list("abc"), ROWS, p=[0.5, 0.3, 0.2])}
+    )
+    frame["shop"] = [f"s{k}" for k in rng.integers(150, size=ROWS)]
+    return frame.assign(y=rng.gamma(5, np.exp(frame.x / 4 + (frame.kind == "b"))))
+
+
+def terms(model):
+    return pd.DataFrame(model.summary().to_dict()).set_index("term")
+
+
+def shrunk(model):
+    """What is named, for each reason."""
+    notes = [note.partition(", as ")[2] for note in model.notes if note.startswith("shrunk by l2 = ")]
+    return dict(note.split(": ") for note in notes)
+
+
+@pytest.mark.parametrize("family", [smf.ols, smf.logit])
+def test_an_ordinary_table_gives_what_statsmodels_gives(frame, family):
+    if family is smf.logit:
+        frame["y"] = 1 * (frame.y > frame.y.median())
+    model, theirs = descend.fit(frame, "y", drop="shop"), family("y ~ x + kind", frame).fit(disp=0)
+    expected = np.c_[theirs.params, theirs.bse, theirs.conf_int(), theirs.pvalues]
+    np.testing.assert_allclose(terms(model).loc[["intercept", "kind=b", "kind=c", "x"]], expected, rtol=1e-4)
+    assert model.fit.l2 == 0 and not shrunk(model)
+
+
+def test_three_classes_are_fitted_by_maximum_likelihood(frame):
+    model = descend.fit(frame, "kind", drop="shop")
+    theirs = smf.mnlogit("code ~ x + y", frame.assign(code=frame.kind.map("abc".index))).fit(disp=0)
+    np.testing.assert_allclose(model.predict_proba(frame), theirs.predict(frame), atol=1e-4)
+
+
+def test_an_ordered_category_is_measured_from_its_first_level(frame):
+    frame["kind"] = pd.Categorical(frame.kind, ["c", "a", "b"], ordered=True)
+    assert terms(descend.fit(frame, "y", drop="shop")).index.tolist()[2:] == ["kind=a", "kind=b"]
+
+
+def test_thin_levels_are_shrunk_as_by_a_ridge_on_them_alone(frame):
+    model = descend.fit(frame, "y")
+    # A column that is stretched a million times feels no penalty.
+    X = np.c_[1e6 * frame.x, 1e6 * pd.get_dummies(frame.kind, drop_first=True), pd.get_dummies(frame.shop)]
+    np.testing.assert_allclose(
+        model.predict(frame), Ridge(1, solver="svd").fit(X, frame.y).predict(X), rtol=1e-3
+    )
+    assert shrunk(model) == {"categories of many thin levels": "shop"}
+    assert "l2 = 0.00167, as categories" in str(model.summary())
+    assert terms(model).p_value.dropna().index.tolist() == ["x", "kind=b", "kind=c"]
+
+
+@pytest.mark.parametrize(
+    ("levels", "rows", "chance", "is_thin"),
+    [
+        (FEW_LEVELS, 3, None, False),
+        (30, 3, None, True),
+        (30, 10, None, False),
+        (30, 60, 0.5, False),
+        (30, 60, 0.1, True),
+    ],
+)
+def test_a_level_is_thin_by_its_rows_or_its_events(rng, levels, rows, chance, is_thin):
+    y = rng.lognormal(0, 3, levels * rows) if chance is None else rng.random(levels * rows) < chance
+    model = descend.fit({"level": np.arange(len(y)) % levels, "y": y}, categorical="level")
+    assert shrunk(model) == ({"categories of many thin levels": "level"} if is_thin else {})
+
+
+def test_words_are_shrunk_and_an_exempt_column_is_not(frame):
+    frame["note"] = frame.kind.map({"a": "good stay", "b": "bad stay", "c": "no word"})
+    assert shrunk(descend.fit(frame, "y", text="note", drop="kind", unpenalised="shop")) == {"text": "note"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "two_classes"), [(40, 35, False), (30, 200, False), (200, 30, True)]
+)
+def test_more_columns_than_the_rows_bear_are_shrunk(rng, rows, columns, two_classes):
+    X = rng.normal(size=(rows, columns))
+    y = X[:, 0] + 2 * rng.normal(size=rows)
+    model = descend.fit(X, y > 0 if two_classes else y)
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    theirs = LogisticRegression(tol=1e-10).fit(X, y > 0) if two_classes else Ridge(1).fit(X, y)
+    np.testing.assert_allclose(model.coef, theirs.coef_.ravel(), atol=2e-3)
+    assert list(shrunk(model)) == ["more columns than the rows bear"]
+
+
+def test_a_column_that_repeats_others_gets_nothing(frame):
+    model = descend.fit(frame.assign(months=12 * frame.x + 3), "y", drop="shop")
+    np.testing.assert_allclose(
+        model.predict(frame.assign(months=0)), smf.ols("y ~ x + kind", frame).fit().predict()
+    )
+    assert shrunk(model) == {"repeats of earlier columns": "months"} and model.fit.status == "certified"
+    assert terms(model).std_error.dropna().index.tolist() == ["kind=b", "kind=c"]
+
+
+@pytest.mark.parametrize("loss", ["logistic", "binomial", "poisson", "tweedie:1.5", "multinomial"])
+@pytest.mark.parametrize("options", [{}, {"method": "lbfgs"}, {"memory": "1GB"}, {"device": "cpu"}])
+def test_only_a_level_without_events_is_shrunk(frame, rng, loss, options, tmp_path):
+    frame["y"] = rng.integers(3 if loss == "multinomial" else 2, size=ROWS) * (frame.kind != "c")
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    model = descend.fit(tmp_path / "t.csv", loss=loss, drop="shop", **options)
+    assert shrunk(model) == {"columns that separate the outcomes": "kind=c"}
+    assert model.fit.status == "certified" and np.abs(model.coef).max() < 5
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_separable_classes_give_a_certified_model_of_moderate_size(rng, classes):
+    """Of four, no class is separable from all the others."""
+    x = rng.normal(size=ROWS)
+    y = 2 * (x > 0) + (classes > 2) * rng.integers(2, size=ROWS)
+    model = descend.fit({"x": x, "noise": rng.normal(size=ROWS), "y": y}, loss="multinomial")
+    assert list(shrunk(model)) == ["columns that separate the outcomes"]
+    assert model.fit.status == "certified" and np.abs(model.coef).max() < 10
+
+
+def test_a_separated_fit_is_ended_early(rng, monkeypatch):
+    passes, minimize_with = [], fitting.minimize_with
+
+    def counted(*arguments, **options):
+        passes.append((result := minimize_with(*arguments, **options)).passes)
+        return result
+
+    monkeypatch.setattr(fitting, "minimize_with", counted)
+    kind = rng.choice(list("abc"), ROWS)
+    descend.fit({"kind": kind, "y": (rng.random(ROWS) < 0.5) & (kind != "c")})
+    assert len(passes) == 2 and sum(passes) < 60
+
+
+@pytest.mark.parametrize("loss", ["squared", "quantile:0.8", "huber", "poisson", "gamma", "tweedie:1.5"])
+@pytest.mark.parametrize("unit", [1e-5, 1e6])
+def test_predictions_scale_with_the_target(frame, loss, unit):
+    def predictions(unit):
+        own = descend.Huber(unit) if loss == "huber" else loss
+        return descend.fit(frame.assign(y=unit * frame.y), loss=own, tol=1e-9).predict(frame) / unit
+
+    np.testing.assert_allclose(predictions(unit), predictions(1), rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize("options", [{}, {"spline": "x"}, {"loss": "poisson"}, {"loss": "logistic"}])
+def test_weights_are_repeated_rows(frame, rng, options):
+    if options.get("loss") == "logistic":
+        frame["y"] = frame.y > frame.y.median()
+    times = rng.integers(1, 3, ROWS) + (frame.x > 7)
+    weighted = descend.fit(frame.assign(times=times), "y", weight="times", tol=1e-12, **options)
+    repeated = descend.fit(frame.loc[frame.index.repeat(times)], "y", tol=1e-12, **options)
+    assert shrunk(weighted) == shrunk(repeated) != {}
+    np.testing.assert_allclose(weighted.coef, repeated.coef, atol=1e-4)
+
+
+def test_weights_that_add_up_to_one_only_compare_the_rows(frame):
+    weighted = descend.fit(frame.assign(share=1 / ROWS), "y", weight="share")
+    np.testing.assert_allclose(weighted.coef, descend.fit(frame, "y").coef, atol=1e-3)
+
+
+def test_a_row_for_each_group_of_trials_gives_each_its_rate():
+    frame = {"ward": list("pqrstu"), "beds": [900] * 6, "falls": [9, 18, 27, 45, 90, 180]}
+    model = descend.fit(frame, "falls", exposure="beds", loss="binomial")
+    np.testing.assert_allclose(900 * model.predict(frame), frame["falls"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{"l1": 1e-9}, {"cv": 3}])
+def test_the_l2_beside_l1_or_cross_validation_has_no_unit_either(rng, options):
+    area = rng.uniform(40, 200, 300)
+    model = descend.fit(
+        {"area": area, "y": 3e3 * area + 2e4 * rng.normal(size=300)}, loss="quantile:0.5", **options
+    )
+    assert terms(model).coef["area"] == pytest.approx(3e3, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("rows", "first", "loss"),
+    [
+        ([300, 120, 30, 6, 1], 0, "squared"),  # counts
+        ([200, 10, 25, 40, 22, 5], 0, "squared"),  # with extra zeros
+        ([4, 30, 140, 200, 80, 15, 2], 3, "squared"),  # scores
+        ([50, 50, 50], 0, "multinomial"),
+        ([300, 60, 30], 1, "multinomial"),
+        ([210, 280, 35, 3, 9, 40, 20], 1, "multinomial"),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"memory": "1GB"}])
+def test_whole_numbers_that_thin_out_are_no_classes(rng, rows, first, loss, options, tmp_path):
+    y = first + np.repeat(np.arange(len(rows)), rows)
+    pd.DataFrame({"x": rng.normal(size=len(y)), "y": y}).to_csv(tmp_path / "t.csv", index=False)
+    assert descend.fit(tmp_path / "t.csv", **options).loss.name == loss
+
+
+def test_three_falling_numbers_from_zero_need_a_loss(rng):
+    with pytest.raises(ValueError, match="counts or classes; give loss='poisson' or loss='multinomial'"):
+        descend.fit({"x": rng.normal(size=400), "y": np.repeat([0, 1, 2], [300, 80, 20])})
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kept"),
+    [
+        ("record", np.arange(1, 101), False),
+        ("Lfd", np.arange(5001, 5301), False),
+        ("CustomerId", 17 * np.arange(12), False),
+        ("Jahr", np.arange(1700, 2001), True),
+        ("week", np.arange(1, 101), True),
+        ("dose", np.arange(1, 13), True),
+        ("celsius", np.arange(30, 91), True),
+        ("paid", 17 * np.arange(300), True),
+    ],
+)
+def test_row_numbers_are_no_feature_under_any_name(rng, name, values, kept, recwarn):
+    frame = {name: values, "x": rng.normal(size=len(values)), "y": values + rng.normal(size=len(values))}
+    assert (name in terms(descend.fit(frame, validate=0.25)).index) == kept
+    assert any(f"row numbers (numeric= keeps them): {name}" in str(own.message) for own in recwarn) != kept
+    assert terms(descend.fit(frame, numeric=name)).coef[name] == pytest.approx(1, rel=0.3)
+
+
+def test_a_line_through_a_run_alone_is_fitted():
+    assert descend.fit({"x": np.arange(50), "y": np.arange(50) / 2}).predict({"x": [70]}) == pytest.approx(35)
+
+
+@pytest.mark.parametrize("options", [{"validate": 0.3}, {"cv": 4}])
+def test_a_cluster_is_held_out_whole(rng, options):
+    patient = np.arange(300) % 30
+    frame = pd.DataFrame(rng.normal(size=(30, 25))[patient]).add_prefix("x").assign(patient=patient)
+    frame["y"] = rng.normal(size=30)[patient]
+    found, expected = (descend.fit(frame, **options, **{key: "patient"}) for key in ("cluster", "cv_group"))
+    assert found.notes == expected.notes
+
+
+def test_a_free_spline_has_no_more_functions_than_values(rng):
+    frame = pd.DataFrame({"grade": np.arange(200) % 5, "y": rng.normal(size=200)})
+    model = descend.fit(frame, spline="grade")
+    np.testing.assert_allclose(model.predict(frame), frame.groupby("grade").y.transform("mean"), atol=1e-6)
+    assert terms(model).std_error.count() == 5
+    with pytest.raises(ValueError, match="one of 3 values of 'grade'"):
+        descend.fit(frame[frame.grade < 3], spline="grade")
+
+
+def test_a_dict_is_refused_where_its_values_would_be_lost(frame):
+    with pytest.raises(TypeError, match="spline cannot be a dict"):
+        descend.fit(frame, spline={"x": 8})
+
+
+def test_a_point_with_every_level_keeps_its_margins_among_baselines(frame, rng):
+    frame.loc[::9, ["kind", "x"]] = None
+    frame["size"], frame["depth"] = rng.normal(size=(2, ROWS))
+    pairs = [("kind", "size"), ("x", "kind"), ("depth", "size")]
+    setup = Setup(target="y", spline=["x"], bins=["depth=-1,0"], interact=list(map(":".join, pairs)))
+    old, new = (read_training(frame, replace(setup, l2=l2), print, print) for l2 in (1, None))
+    x = rng.normal(size=old.problem.shape)
+    moved = with_baselines(x, new.preparation, new.shrinkage.exempt, True)
+    np.testing.assert_allclose(new.examples.X @ moved[:-1] + moved[-1], old.examples.X @ x[:-1] + x[-1])
