@@ -47,6 +47,10 @@ def test_the_index_in_a_parquet_file_is_neither_target_nor_feature(run, index):
     assert "as pandas' index" in run("fit t.parquet -o model").stderr
     kept = pd.read_csv(io.StringIO(run("predict model t.parquet --keep customer").stdout))
     assert kept.customer.tolist() == labels["customer"].tolist()
+    for option, is_feature in (("drop", False), ("cluster", False), ("categorical", True)):
+        terms = descend.fit("t.parquet", **{option: "customer"}).summary().to_dict()["term"]
+        assert any(term.startswith("customer") for term in terms) == is_feature
+    assert descend.fit("t.parquet", "customer").preparation.roles.target == "customer"
 
 
 def test_a_parquet_file_keeps_its_frames_levels_and_periods():

@@ -16,8 +16,7 @@ from descend.files.examples import Places
 from descend.files.tables.arrow import ArrowCells, from_texts
 from descend.files.tables.periods import period_texts
 from descend.files.tables.source import Layout, Source, check_size
-from descend.files.tables.spelling import SECONDS_A_DAY, clock_text
-from descend.files.wording import listing
+from descend.files.tables.spelling import SECONDS_A_DAY, clean, clock_text
 from descend.kernels.threads import thread_count
 
 BATCH_ROWS = 16_384
@@ -57,13 +56,11 @@ def read_parquet(stored: Path, path: Path, layout: Layout) -> Source:
         table.validate(full=True)  # text that is not UTF-8 would otherwise fail later, without a place
         typed, index = _noted_by_pandas(file.schema_arrow)
         intervals = {column.path for column in file.schema if column.converted_type == "INTERVAL"}
-    # As in the frame that it was, an index is no column. A model chooses its own, and --keep may want this.
-    index = [] if layout.expected and layout.had_header else index
     headings: list[str] = []
     columns: list[pa.ChunkedArray] = []
     categorical, periods = set(), set()
     for field, column in zip(table.schema, table.columns, strict=True):
-        if field.name in index or NAMELESS_INDEX.fullmatch(field.name):
+        if NAMELESS_INDEX.fullmatch(field.name):
             continue
         if field.name in typed or pa.types.is_dictionary(field.type):
             categorical.add(len(columns))
@@ -77,14 +74,17 @@ def read_parquet(stored: Path, path: Path, layout: Layout) -> Source:
         headings.append(field.name)
         columns.append(column)
     places = Places(path, range(rows.start + 1, rows.stop + 1), "row")
-    source = Source(
-        ArrowCells(columns), headings, places, True, categorical, marks_missing=True, periods=periods
+    labels = {clean(name) for name in index if name in headings}
+    return Source(
+        ArrowCells(columns),
+        headings,
+        places,
+        True,
+        categorical,
+        marks_missing=True,
+        periods=periods,
+        index=labels,
     )
-    if named := [name for name in index if not NAMELESS_INDEX.fullmatch(name)]:
-        source.notices.append(
-            f"left out, as pandas' index (reset_index() makes it a column): {listing(named)}"
-        )
-    return source
 
 
 def _interval_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -84,6 +84,9 @@ class Source:
     notices: list[str] = field(default_factory=list)
     marks_missing: bool = False  # a missing cell is null or empty, so that the text NA may be a level
     periods: Collection[int] = ()  # the columns of months, quarters and so on, as `period_texts` gives them
+    index: Collection[
+        str
+    ] = ()  # the names of pandas' row labels, which are used only if an option names them
 
     @functools.cached_property
     def names(self) -> list[str]:

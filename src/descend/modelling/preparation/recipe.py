@@ -7,6 +7,7 @@ from datetime import date
 
 from descend.files.tables.source import Source
 from descend.files.tables.spelling import FIRST_DAY, Spelling, read_duration
+from descend.files.wording import listing
 from descend.modelling.options import KEYS, Reading, Setup, flag
 from descend.modelling.preparation.learning import Recipe
 from descend.modelling.preparation.table import Roles
@@ -47,8 +48,11 @@ def recipe_for(source: Source, setup: Setup) -> tuple[Recipe, dict[str, int]]:
     named |= {"bins": [name for name, _ in bins], "interact": list(dict.fromkeys(itertools.chain(*pairs)))}
     uses = _uses(named)
     keys = {key: source.find(text, flag(key)) for key in KEYS if (text := getattr(setup, key)) is not None}
+    free = [name for name in source.names if name not in uses and name not in keys.values()]
+    if index := [name for name in free if name in source.index]:
+        source.notices.append(f"left out, as pandas' index, unless an option names it: {listing(index)}")
     if "target" not in roles:
-        free = [name for name in source.names if name not in uses and name not in keys.values()]
+        free = [name for name in free if name not in index]
         if not free:
             raise ValueError(f"{path} has no column left to be the target")
         roles["target"] = free[-1]
@@ -83,7 +87,7 @@ def recipe_for(source: Source, setup: Setup) -> tuple[Recipe, dict[str, int]]:
     )
     # A group only identifies rows, unless another option makes a feature of it. A time may carry a trend.
     groups = {name for key, name in keys.items() if key != "cv_time"}
-    dropped = set(named["drop"]) | (groups - uses.keys() - {roles["target"]})
+    dropped = {*named["drop"], *index} | (groups - uses.keys() - {roles["target"]})
     return recipe, {name: k for k, name in enumerate(source.names) if name not in dropped}
 
 
