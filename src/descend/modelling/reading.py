@@ -224,7 +224,7 @@ def layout_of(reading: Reading, preparation: Preparation | None = None, rows: ra
         had_header=preparation.has_header,
         categories=levels + preparation.labels,
         durations=preparation.durations,
-        periods=preparation.literal,
+        literal=preparation.literal,
     )
 
 

@@ -69,7 +69,7 @@ def read_arff(blocks: Iterator[bytes], path: Path, layout: Layout) -> Source:
     lines = Places(path, range(header.count(b"\n") + 1, 2**62))
     body = map(_single_quoted, itertools.chain([rows], blocks))
     columns, places, notices = split_rows(body, dialect, len(attributes), lines)
-    if layout.periods:  # a model of an earlier release goes by the cells alone
+    if layout.literal:  # a model of an earlier release goes by the cells alone
         columns = [_as_declared(*pair, places) for pair in zip(attributes, columns, strict=True)]
     return Source(
         ArrowCells(columns),

@@ -68,7 +68,7 @@ def read_parquet(stored: Path, path: Path, layout: Layout) -> Source:
             column = _interval_texts(column)
         elif pa.types.is_duration(field.type) and not layout.durations:
             column = column.cast(pa.int64())
-        elif layout.periods and (texts := period_texts(field, column)) is not None:
+        elif layout.literal and (texts := period_texts(field, column)) is not None:
             column = texts
             periods.add(len(columns))
         headings.append(field.name)

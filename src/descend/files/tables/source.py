@@ -33,7 +33,7 @@ class Layout:
     had_header: bool = True
     categories: Collection[str] = ()
     durations: bool = True  # False reads them as stored: ticks in Parquet, and dates in a workbook
-    periods: bool = True  # False leaves those of a Parquet file as counts
+    literal: bool = True  # False, for older models, ignores periods, merged cells and ARFF's declarations
     multilabel: bool = False  # a LIBSVM line may have no label, though others have one
 
 

@@ -71,7 +71,7 @@ def _read_sheet(copy: Path, path: Path, layout: Layout) -> tuple[str, int, Grid]
     if layout.durations and any(pc.any(pc.match_substring_regex(c, EARLY_DATE)).as_py() for c in columns):
         columns = list(map(_with_durations, columns, read_as("duration")))
     grid = [pa.chunked_array([column.fill_null(text_scalar(""))]) for column in columns]
-    if layout.periods:  # a model of an earlier release knows those cells as missing
+    if layout.literal:  # a model of an earlier release knows those cells as missing
         grid = with_merges(grid, sheet.available_columns()[0].absolute_index + 1, copy, path, name)
     return name, len(book.sheet_names), grid
 
