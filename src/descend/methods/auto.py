@@ -1,6 +1,7 @@
 """The default method: it chooses among methods, engines, working sets and batches.
 
-Newton's kind of Hessian is chosen in `newton/curvature.py`.
+Newton's kind of Hessian is chosen in `newton/curvature.py`, and an own objective's method in
+`own_objectives.py`.
 """
 
 import math
@@ -12,43 +13,15 @@ import numpy as np
 
 from descend.linalg.costs import matrix_cost, row_space_cost
 from descend.methods.engine import Engine, LinearMethod
-from descend.methods.gd.method import GD
-from descend.methods.lbfgs.method import LBFGS
 from descend.methods.newton import compiled
 from descend.methods.newton.curvature import cheapest_hessian, eliminates
 from descend.methods.newton.method import Newton, NewtonEngine
-from descend.methods.protocol import Iterate, Method, Run
+from descend.methods.own_objectives import for_own_objective
+from descend.methods.protocol import Iterate, Run
 from descend.methods.sdca.method import OPENING_EPOCHS, SDCA, SDCAEngine, why_not_sdca
-from descend.methods.sgd.method import SGD
-from descend.methods.svrg.method import SVRG
 from descend.methods.working_set import WorkingSet, can_screen
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
-
-# Own objectives.
-
-DEAR_PASS = 1_000_000  # terms times variables. Below it, SVRG's many calls of Python cost more than they save
-FEW_PASSES = 10  # SVRG is far ahead of L-BFGS at first, and is overtaken about here
-
-
-def for_own_objective(problem: Problem, shape: tuple[int, ...], passes: float) -> tuple[Method, str]:
-    """The method for points of this shape and a budget of so many passes, and why."""
-    if not problem.has_gradient:
-        return SGD(), "an Expectation has only samples"
-    if not problem.smooth:
-        return GD(), "the objective is declared as one with kinks"
-    worth_sampling = (problem.rows or 0) * math.prod(shape) >= DEAR_PASS
-    if problem.box(shape) is None:
-        obstacle = "quasi-Newton steps take no penalty, and no constraint but a Box"
-        if worth_sampling:
-            return SVRG(), f"a pass is dear, and {obstacle}"
-        return GD(momentum=True), obstacle
-    if worth_sampling and passes < FEW_PASSES:
-        return SVRG(), "a pass is dear, and few are allowed"
-    return LBFGS(), "the objective is taken to be smooth"
-
-
-# Linear problems.
 
 FEW_COLUMNS = 1000  # up to here Newton's matrix is cheap, and SDCA is not worth the risk of bad conditioning
 SMALL_SET = 500  # coefficients in a working set, up to which Newton solves it sooner than SDCA

@@ -1,0 +1,30 @@
+"""The method that `auto` runs on a user's own objective."""
+
+import math
+
+from descend.methods.gd.method import GD
+from descend.methods.lbfgs.method import LBFGS
+from descend.methods.protocol import Method
+from descend.methods.sgd.method import SGD
+from descend.methods.svrg.method import SVRG
+from descend.problems.problem import Problem
+
+DEAR_PASS = 1_000_000  # terms times variables. Below it, SVRG's many calls of Python cost more than they save
+FEW_PASSES = 10  # SVRG is far ahead of L-BFGS at first, and is overtaken about here
+
+
+def for_own_objective(problem: Problem, shape: tuple[int, ...], passes: float) -> tuple[Method, str]:
+    """The method for points of this shape and a budget of so many passes, and why."""
+    if not problem.has_gradient:
+        return SGD(), "an Expectation has only samples"
+    if not problem.smooth:
+        return GD(), "the objective is declared as one with kinks"
+    worth_sampling = (problem.rows or 0) * math.prod(shape) >= DEAR_PASS
+    if problem.box(shape) is None:
+        obstacle = "quasi-Newton steps take no penalty, and no constraint but a Box"
+        if worth_sampling:
+            return SVRG(), f"a pass is dear, and {obstacle}"
+        return GD(momentum=True), obstacle
+    if worth_sampling and passes < FEW_PASSES:
+        return SVRG(), "a pass is dear, and few are allowed"
+    return LBFGS(), "the objective is taken to be smooth"
