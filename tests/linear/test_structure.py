@@ -22,7 +22,8 @@ def check(case, result):
     assert not result.certificate.lower_bound > optimum * (1 + 1e-12)
 
 
-@pytest.mark.parametrize("seed", range(76))
+# In the last four, the groups' l1 is close to the rounding of their correlations.
+@pytest.mark.parametrize("seed", [*range(76), 327, 386, 403, 408])
 def test_a_path_is_certified_and_its_bounds_hold(seed):
     case = structured_case(seed)
     fits = descend.path(case.problem(), 4)

@@ -48,11 +48,27 @@ class Correction:
     def refined(self) -> DualPoint:
         """After another round, whose residual comes from the rows and not from the rounded Hessian."""
         hessian, objective = self.hessian, self.hessian.objective
-        if self.face is None:
+        face = self.face or self._face_of_groups()
+        if face is None:
             return self.dual
         gradient = -objective.from_theta(objective.data.total(dual_point.correlations, self.dual))
         gradient = hessian.centred_gradient(gradient) + hessian.ridge * self.target.reshape(hessian.layout)
-        return self._moved(self.dual, -hessian.uncentred(self.face.solve(gradient)))
+        return self._moved(self.dual, -hessian.uncentred(face.solve(gradient)))
+
+    def _face_of_groups(self) -> "_Face | None":
+        """At the target, group norms have the subgradient of an l1 with a weight for each coefficient.
+
+        It fixes the groups' directions, which spoils the step where they have more columns than there are
+        rows. So only the second try uses it.
+        """
+        objective = self.hessian.objective
+        penalty, w = objective.penalty, objective.coefficients(self.target)
+        if penalty.group_norms() is None:
+            return None
+        sizes = penalty.dual_norms(w)
+        shares = np.divide(np.abs(w), sizes, out=np.ones(w.shape), where=sizes > 0)
+        pieces = Coordinates(penalty.l1 * shares, penalty.l2, -np.inf, np.inf)
+        return _Face(self.hessian, self.at, self.dual, self.target, pieces)
 
 
 class _Face:

@@ -264,10 +264,7 @@ class MatrixHessian(Hessian):
 
 
 class BlockHessian(MatrixHessian):
-    """The exact Hessian of outputs that only the penalty ties: `matrix` stacks a block for each.
-
-    It offers what such a penalty's subproblem needs, which is products and no solves.
-    """
+    """The exact Hessian of outputs that only the penalty ties: `matrix` stacks a block for each."""
 
     exact, shares = True, 1.0
 
@@ -289,6 +286,10 @@ class BlockHessian(MatrixHessian):
 
     def times(self, change: np.ndarray) -> np.ndarray:
         return (self.matrix @ change[..., None])[..., 0] + self.ridge * change
+
+    def solve_on(self, face: np.ndarray, rhs: np.ndarray, accuracy: float) -> np.ndarray:
+        blocks = zip(self.matrix, face, self.ridge, rhs, strict=True)
+        return np.array([ActiveSet(matrix).solve_on(*own) for matrix, *own in blocks])
 
     def _matrix_of(self, output: int) -> np.ndarray:
         return self.matrix[output]
