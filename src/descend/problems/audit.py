@@ -29,6 +29,7 @@ REFUTING = ("gradient", "strong_convexity", "prox")
 RANDOM = "the objective is random: two calls at one point gave different answers"
 # A variable may be far larger than its unit, as a date is. A gradient that fits over one of these is right.
 FINER = (1e-7, 1e-9, 1e-11, 1e-13)
+CHECKED_SHARE = 1 / 100  # of a sum's terms, whose gradient is checked. All are, if a certificate rests on it
 
 
 def _norm(array: np.ndarray) -> float:
@@ -55,6 +56,7 @@ class Audit(Evidence):
         self.convex = problem.convex or bool(known.strong_convexity)
         self._declared = bool(self.convex or known.smoothness or known.gradient_bound)
         self._modulus = known.strong_convexity
+        self._rows = None if self._modulus else problem.some_rows(CHECKED_SHARE)
         self._probed: Evaluation | None = None
         self._tolerance = Tolerance(problem, start)
         self._bundle = None
@@ -158,12 +160,19 @@ class Audit(Evidence):
         # A probe may leave the functions' domain, and then shows nothing.
         with contextlib.suppress(*DOMAIN_ERRORS):
             if self.own_gradient:
-                for direction in (self._random, at.gradient) if slope else (self._random,):
-                    self._check_gradient(at, direction * (_size(at.x) / _norm(direction)))
+                checked = self._on_checked_rows(at)
+                for direction in filter(_norm, (self._random, checked.gradient)):
+                    self._check_gradient(checked, direction * (_size(at.x) / _norm(direction)))
             if self.own_prox:
                 self._check_prox(at.x - step * at.gradient, step)
             if slope and self._modulus:
                 self._check_modulus(at, -step * at.gradient)
+
+    def _on_checked_rows(self, at: Evaluation) -> Evaluation:
+        problem, rows = self.problem, self._rows
+        return (
+            at if rows is None else Evaluation(at.x, problem.value(at.x, rows), problem.gradient(at.x, rows))
+        )
 
     @cached_property
     def _random(self) -> np.ndarray:
@@ -247,5 +256,5 @@ class Audit(Evidence):
     def _rises(self, at: Evaluation, here: float, move: np.ndarray) -> tuple[float, float, float]:
         """Of the smooth part over a move, by the gradient and by values. Last, the move's feasible length."""
         point = self.problem.prox(at.x + move, 0.0)
-        measured = self.problem.value(point) - self.problem.nonsmooth_value(point) - here
+        measured = self.problem.value(point, self._rows) - self.problem.nonsmooth_value(point) - here
         return float(np.vdot(at.gradient, point - at.x)), measured, _norm(point - at.x)

@@ -5,7 +5,7 @@ import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from descend.data import checks
 from descend.data.meter import Meter, spend
 from descend.objective import Evaluation
 from descend.problems.audit import RANDOM, Audit
+from descend.problems.batches import BatchedOracle
 from descend.problems.edges import Map, gradient_from_inside
 from descend.problems.layout import Layout, is_structured, laid_out
 from descend.problems.oracle import AutogradOracle, DifferenceOracle, JointOracle, Oracle
@@ -389,6 +390,10 @@ class FiniteSum(CustomProblem):
 
     def _arguments(self, rows: Any) -> tuple[Any, ...]:
         return (np.arange(self.rows) if rows is None else np.atleast_1d(rows),)
+
+    def limit_rows(self, most: int) -> None:
+        if self._original:  # the limit is this run's alone
+            self._oracle = cast(Oracle, BatchedOracle(self._oracle, most))
 
 
 class Expectation(CustomProblem):

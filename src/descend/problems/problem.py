@@ -40,6 +40,8 @@ class NotFinite(BadReturn):
 # What `math` and `numpy.linalg` raise outside a function's domain.
 DOMAIN_ERRORS = (ArithmeticError, ValueError)
 
+LEAST_SAMPLE = 32  # of a sum's terms
+
 CONSTANTS = ("smoothness", "term_smoothness", "strong_convexity", "gradient_bound", "radius")
 
 
@@ -177,6 +179,16 @@ class Problem:
     def for_one_run(self) -> Self:
         """The problem, with its own copy of whatever a run changes, so that threads can share it."""
         return self
+
+    def limit_rows(self, most: int) -> None:
+        """For the rest of this run, give a user's functions no more rows than this in one call."""
+
+    def some_rows(self, share: float) -> np.ndarray | None:
+        """A fixed sample of about this share of the terms. None stands for all, where they are few."""
+        count = max(int(share * (self.rows or 0)), LEAST_SAMPLE)
+        if not self.rows or count >= self.rows:
+            return None
+        return np.sort(np.random.default_rng(0).choice(self.rows, count, replace=False))
 
     def as_point(self, name: str, x: Any) -> np.ndarray:
         """A checked copy of a point that the user gave as `name`."""
