@@ -1,5 +1,6 @@
 """The arithmetic of a linear objective, between points x and the layout that storages take."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +62,11 @@ class LinearObjective:
     def shape(self) -> tuple[int, ...]:
         """The shape of a point x."""
         return (*self.data.outputs, self.data.width + self.intercept)
+
+    @property
+    def infimum(self) -> float:
+        """A lower bound on each problem that takes no work."""
+        return self.loss.infimum if self.penalty.is_norm else -math.inf
 
     @property
     def open_ends(self) -> tuple[np.ndarray, np.ndarray]:

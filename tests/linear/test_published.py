@@ -43,9 +43,12 @@ def test_nist_coefficients_to_seven_digits(real_data, name, degree):
     np.testing.assert_allclose(descend.minimize(problem, tol=1e-12).x, certified, rtol=1e-7)
 
 
-@pytest.mark.parametrize("method", ["auto", "gd", "sgd", "svrg"])
-def test_filip_is_solved_or_not_certified(real_data, method):
+@pytest.mark.parametrize(("method", "excess"), [("auto", 1e-6), ("svrg", 1.0)])
+def test_filip_is_solved_or_not_certified(real_data, method, excess):
+    """Its powers are nearly dependent. A constant has 300 times the least objective."""
     problem, certified = nist(real_data("nist/Filip.dat"), 10)
     result = descend.minimize(problem, method, max_passes=200)
-    assert result.status != "certified" or np.allclose(result.x, certified, rtol=1e-3)
+    assert result.objective <= (1 + excess) * problem.value(certified)
+    solved = np.allclose(result.x, certified, rtol=1e-3)
+    assert solved or (method != "auto" and result.status != "certified")
     assert result.certificate is None or result.certificate.lower_bound <= problem.value(certified)

@@ -16,15 +16,11 @@ X = np.random.default_rng(0).normal(size=(80, 5)) * [1, 2, 0.5, 1, 3] + 0.5
 L1 = 0.05
 
 
-@pytest.fixture(autouse=True)
-def penalty_of_the_page(monkeypatch):
-    """Stands for the edit to `checked_penalty` that selects it."""
+def problem(y, loss, l2=0.0):
     section = PAGE.read_text(encoding="utf-8").partition("## Add a penalty")[2]
     names = {}
     exec(re.search(r"```py\n(.*?)```", section, re.DOTALL)[1], names)
-    monkeypatch.setattr(
-        "descend.problems.linear.checked_penalty", lambda l2, l1, *_: names["EuclideanNorm"](l2, l1)
-    )
+    return descend.LinearProblem(X, y, loss, l2=l2, penalty=names["EuclideanNorm"](l1=L1))
 
 
 def reference(loss, y, l2, l1):
@@ -47,20 +43,20 @@ def assert_solved(result, optimum, coef):
 @pytest.mark.parametrize(("loss", "l2"), [("squared", 0.0), ("logistic", 0.01)])
 def test_a_fit_is_certified_at_the_optimum(method, loss, l2):
     y = targets(loss, X, np.random.default_rng(1))
-    result = descend.minimize(descend.LinearProblem(X, y, loss, l2=l2, l1=L1), method)
+    result = descend.minimize(problem(y, loss, l2), method)
     assert_solved(result, *reference(loss, y, l2, L1))
 
 
 def test_sgd_comes_close():
     y = targets("logistic", X, np.random.default_rng(1))
-    result = descend.minimize(descend.LinearProblem(X, y, "logistic", l2=0.01, l1=L1), "sgd", max_passes=50)
+    result = descend.minimize(problem(y, "logistic", 0.01), "sgd", max_passes=50)
     optimum, _ = reference("logistic", y, 0.01, L1)
     assert result.certificate.lower_bound <= optimum <= result.objective < 1.01 * optimum
 
 
 def test_a_path_starts_with_every_coefficient_at_zero():
     y = targets("squared", X, np.random.default_rng(1))
-    fits = descend.path(descend.LinearProblem(X, y, "squared", l1=L1), 6)
+    fits = descend.path(problem(y, "squared"), 6)
     for strength, result in zip(fits.strengths, fits, strict=True):
         assert_solved(result, *reference("squared", y, 0.0, strength * L1))
     assert_allclose(fits.coef[0], 0, atol=1e-12)
@@ -68,6 +64,5 @@ def test_a_path_starts_with_every_coefficient_at_zero():
 
 
 def test_sdca_refuses_it():
-    problem = descend.LinearProblem(X, X[:, 0], "squared", l1=L1)
     with pytest.raises(ValueError, match="acts on each coefficient alone"):
-        descend.minimize(problem, "sdca")
+        descend.minimize(problem(X[:, 0], "squared"), "sdca")

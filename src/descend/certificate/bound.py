@@ -96,7 +96,7 @@ class DualBound:
     def _keep(self, sums: "_Sums", bound: Any) -> None:
         self.correlations = sums.v
         if np.any(bound > self.value):
-            bound = np.where(bound > -math.inf, np.maximum(bound, self.objective.loss.infimum), -math.inf)
+            bound = np.where(bound > -math.inf, np.maximum(bound, self.objective.infimum), -math.inf)
             self.value = np.maximum(self.value, bound) if self.objective.batch else float(bound)
             self.dual, self.allowance = sums.dual, sums.allowance + sums.rounding
 

@@ -1,5 +1,7 @@
 """The dual point at the end of a Newton step. Its gap is close to the true one at any column scales."""
 
+from typing import Any
+
 import numpy as np
 
 from descend.certificate import dual_point
@@ -143,8 +145,8 @@ def _aimed_inside(
     return np.where(pieces.curvature * np.abs(w) > margin, pieces.threshold * np.sign(w), inside)
 
 
-def best_lower_bound(objective: LinearObjective, at: LinearEvaluation, thorough: bool) -> float:
-    """From one point alone. A `thorough` bound may take a Hessian."""
+def best_lower_bound(objective: LinearObjective, at: LinearEvaluation, thorough: bool) -> Any:
+    """For each problem, from one point alone. A `thorough` bound may take a Hessian."""
     bound, loss = DualBound(objective), objective.loss
     if thorough and loss.has_conjugate and loss.smooth and matrix_cost(objective) < np.inf:
         bound.consider_plain(at)
@@ -153,4 +155,4 @@ def best_lower_bound(objective: LinearObjective, at: LinearEvaluation, thorough:
         bound.consider(Correction(hessian, at, target).dual, target, pin=True, hessian=hessian)
     else:
         bound.consider_plain(at, pin=thorough)
-    return float(np.sum(bound.value))
+    return bound.value

@@ -113,7 +113,7 @@ def _engine(problem: LinearProblem, run: Run, first: Newton | SDCA) -> Engine:
 def strengths_together(problem: LinearProblem) -> int:
     """How many strengths of a path `path_engine` should get at once, or 0 if they go one at a time."""
     loss, penalty, data = problem.loss, problem.penalty, problem.data
-    plain = loss.compiled and not loss.needs_smoothing
+    plain = loss.compiled and not loss.needs_smoothing and penalty.is_norm
     if not (plain and data.in_memory and not data.outputs and not penalty.constraint.coupling):
         return 0
     if compiled.suits(problem) or (

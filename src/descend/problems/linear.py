@@ -17,12 +17,15 @@ from descend.kernels.threads import using_threads
 from descend.objective import UNKNOWN, Evaluation, LinearEvaluation, LinearObjective, LinearValue, added
 from descend.problems import minibatch, tolerance
 from descend.problems.linear_constants import LinearConstants
+from descend.problems.own_penalty import given_penalty
 from descend.problems.presolve import Reduction, reduction
 from descend.problems.problem import Problem
 from descend.terms.constraints import Box, Constraint
+from descend.terms.custom_penalty import Penalty
 from descend.terms.loss_term import LossTerm
 from descend.terms.losses import named_loss
 from descend.terms.penalties import checked_penalty
+from descend.terms.penalty import PenaltyTerm
 
 # Margins in a batch: its rows times its problems. Each array of them takes 64 MB.
 LARGEST_BATCH = 8_000_000
@@ -38,6 +41,8 @@ class LinearProblem(LinearObjective, Problem):
     l2, l1: numbers, or a weight for each column. 0 in both leaves a column free.
     groups: a label for each column. l1 then acts on each group's Euclidean norm, times the root of its
         number of columns. With several outputs, a group holds its columns' coefficients for all of them.
+    penalty: any other convex term, as a `Penalty` of the coefficients, in the shape of `result.coef`. It
+        takes the place of l1, groups and the constraint. A certificate then needs l2, as one number.
 
     A point x holds the coefficients with the intercept last, in one row an output where there are several.
     """
@@ -58,6 +63,7 @@ class LinearProblem(LinearObjective, Problem):
         offset: Any = None,
         constraint: Constraint | None = None,
         groups: Any = None,
+        penalty: Penalty | PenaltyTerm | None = None,
     ) -> None:
         if not isinstance(intercept, bool | np.bool_):
             raise TypeError(f"intercept must be True or False, not {intercept!r}")
@@ -66,13 +72,15 @@ class LinearProblem(LinearObjective, Problem):
         self.loss, self.intercept = named_loss(loss), bool(intercept)
         if groups is not None and not self.loss.smooth:
             raise ValueError(f"groups need a smooth loss, and the {self.loss.name} loss has a kink")
+        if groups is not None and penalty is not None:
+            raise ValueError("penalty cannot be combined with groups: write them as one Penalty")
         with using_threads():
             loaded = load(X, y, self.loss, sample_weight, offset, constraint)
         self.data, self.classes, self._totals, self._mean_offset = loaded
         self.rows: int = self.data.rows
-        self.never_negative = self.loss.infimum == 0
-        self._structure = groups, constraint
+        self._structure, self._given_penalty = (groups, constraint), penalty
         self._penalise(l2, l1)
+        self.never_negative = self.infimum == 0
         if constraint is not None:
             constraint.check_shape((*self.data.outputs[: self.loss.per_class], self.data.width))
         if self.intercept:
@@ -80,6 +88,8 @@ class LinearProblem(LinearObjective, Problem):
 
     def _penalise(self, l2: Any, l1: Any) -> None:
         self.penalty = checked_penalty(l2, l1, *self._structure, self.data.width)
+        if self._given_penalty is not None:
+            self.penalty = given_penalty(self._given_penalty, self.penalty)
         if not self.data.outputs or self.loss.per_class:
             return
         if self.penalty.couples_outputs:
@@ -264,7 +274,8 @@ class LinearProblem(LinearObjective, Problem):
             return None
         guess = self.constant_fit()
         sizes = np.broadcast_to(self.data.squares[:-1], self.coefficients(x).shape)
-        w = self.coefficients(guess)[...] = self.penalty.constraint.smallest(sizes)
+        w = self.penalty.constraint.smallest(sizes) if self.penalty.is_norm else self.coefficients(x)
+        self.coefficients(guess)[...] = w
         guess[..., self.data.width :] -= (w @ self.data.means[:-1])[..., None]
         return guess
 
@@ -330,16 +341,22 @@ class LinearProblem(LinearObjective, Problem):
 
     # Certificates and statuses.
 
+    @property
+    def refutation(self) -> str:  # type: ignore[override]
+        return self.penalty.why_no_conjugate
+
     def _evaluated(self, at: Evaluation) -> LinearEvaluation:
         return at if isinstance(at, LinearEvaluation) else self.evaluate(at.x)
 
     def lower_bound(self, at: Evaluation, thorough: bool = False) -> float:
+        if self.refutation:
+            return -math.inf
         presolved = self.presolved
         if presolved is self:
-            return best_lower_bound(self, self._evaluated(at), thorough)
+            return added(best_lower_bound(self, self._evaluated(at), thorough))
         there = presolved.evaluate(presolved.from_given(at.x))
         # What rounding has taken off the objective here must not come off the gap.
-        return best_lower_bound(presolved, there, thorough) - max(there.objective - at.objective, 0.0)
+        return added(best_lower_bound(presolved, there, thorough)) - max(there.objective - at.objective, 0.0)
 
     def zero_level(self, at: LinearValue) -> Any:
         """For each problem, an objective below this is zero to rounding."""
@@ -369,11 +386,13 @@ class LinearProblem(LinearObjective, Problem):
         return tolerance.typical_slope(self, self.constant_fit())
 
     def says_nothing(self, lower_bound: float) -> bool:
-        return lower_bound <= (self.loss.infimum if self.has_open_end else -math.inf)
+        return lower_bound <= (self.infimum if self.has_open_end else -math.inf)
 
     def why_no_certificate(self, at: Evaluation) -> str:
         if not self.loss.has_conjugate:
             return "a certificate needs the loss's conjugate"
+        if self.refutation:
+            return self.refutation
         if not self.has_open_end:
             return "the point is too far from the optimum to give a bound"
         presolved = self.presolved

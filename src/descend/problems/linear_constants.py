@@ -123,7 +123,7 @@ class LinearConstants(Constants):
         problem = self._problem
         if problem.parts:
             return math.hypot(*(part.constants._coefficient_bound for part in problem.parts))
-        room = problem.value(problem.start(None)) - problem.loss.infimum
+        room = problem.value(problem.start(None)) - problem.infimum
         return min(self._constraint_size, problem.penalty.norm_bound(room) if room < math.inf else room)
 
     @property
@@ -164,7 +164,7 @@ class LinearConstants(Constants):
         if last is None or not np.array_equal(last[0], x):
             with Meter().running(), using_threads(), np.errstate(all="ignore"):
                 at = problem.evaluate(x)
-                gap = at.objective - max(problem.lower_bound(at), problem.loss.infimum)
+                gap = at.objective - max(problem.lower_bound(at), problem.infimum)
             if self._l2_is_a_modulus:
                 slope = float(np.linalg.norm(at.gradient)) + problem.penalty.slope_bound(x.shape)
                 gap = min(gap, slope * slope / (2 * problem.penalty.least_curvature))
@@ -188,7 +188,7 @@ class LinearConstants(Constants):
         problem = self._problem
         if not problem.intercept:
             return 0.0
-        if problem.loss.infimum == -math.inf:
+        if problem.infimum == -math.inf:
             return math.inf
         _, norm, target, offset = self._largest
         moved = self._coefficient_bound * math.sqrt(norm) + offset

@@ -42,7 +42,7 @@ def zero_level(objective: LinearObjective, at: LinearValue, mean_target: Any, in
     It is 0 where the objective is plainly above that, which spares a pass.
     """
     loss, data = objective.loss, objective.data
-    if not loss.attains_infimum:
+    if not (loss.attains_infimum and objective.penalty.is_norm):
         return -np.inf
     largest = float(np.max(np.abs(mean_target)))
     typical = float(np.max(np.abs(at.x) @ np.sqrt(data.squares[: at.x.shape[-1]]) + intercept_size))

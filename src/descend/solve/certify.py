@@ -51,7 +51,8 @@ def _certificate(objective: float, bound: float) -> Certificate:
 def _lower_bound(problem: LinearProblem, x: np.ndarray) -> float:
     at = problem.evaluate(problem.prox(x, 0.0))
     bound = problem.lower_bound(at)
-    if not problem.loss.has_conjugate or at.objective - bound <= TIGHTNESS * abs(at.objective):
+    unprovable = problem.refutation or not problem.loss.has_conjugate
+    if unprovable or at.objective - bound <= TIGHTNESS * abs(at.objective):
         return bound
     # A point that is worse than no model at all is a poor start.
     start = at.x if at.objective < problem.value(problem.start(None)) else None

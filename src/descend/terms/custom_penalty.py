@@ -1,4 +1,4 @@
-"""A user's own penalty, for a user's own objective."""
+"""A user's own penalty."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Penalty:
-    """A convex term h, which may have kinks, to add to a Function, FiniteSum or Expectation.
+    """A convex term h, which may have kinks, to add to any problem.
 
     value: `value(x)` is h(x).
     prox: `prox(x, step)` is the y that minimises h(y) + |y - x|^2 / (2 step). The step is positive.

@@ -49,13 +49,14 @@ class PenaltyTerm:
 
     # Whether it ties a column's coefficients for several outputs, which then make one problem.
     couples_outputs = False
+    is_norm = True  # a user's `Penalty` may not be: it can be negative, and need not favour 0
 
     def __init__(
         self, l2: Any = 0.0, l1: Any = 0.0, constraint: Constraint = UNCONSTRAINED, batch: bool = False
     ) -> None:
         self.constraint = constraint
         self.constrained = constraint is not UNCONSTRAINED
-        self._set(l2, l1, batch)
+        self._set(1.0 * l2, 1.0 * l1, batch)
 
     def _set(self, l2: Any, l1: Any, batch: bool) -> Self:
         self.l2, self.l1, self.batch = l2, l1, batch
@@ -129,7 +130,8 @@ class PenaltyTerm:
     def allows_zero(self) -> bool:
         """Whether a column without effect on the loss is best left at 0."""
         constraint = self.constraint
-        return not constraint.on_equality and bool(np.all((constraint.lower <= 0) & (constraint.upper >= 0)))
+        within = np.all((constraint.lower <= 0) & (constraint.upper >= 0))
+        return self.is_norm and not constraint.on_equality and bool(within)
 
     def total(self, entries: np.ndarray) -> Any:
         """The sum over each problem's coefficients."""
@@ -152,6 +154,11 @@ class PenaltyTerm:
         if isinstance(self.l2, float):
             return value + self.l2 / 2 * self.dot(w, w)
         return value + self.dot(self.l2 * w, w) / 2
+
+    @property
+    def why_no_conjugate(self) -> str:
+        """Empty, unless `conjugate` can only answer with infinity."""
+        return ""
 
     def conjugate(self, v: np.ndarray) -> Any:
         """The largest v.w - penalty(w) on the set."""
@@ -211,6 +218,9 @@ class PenaltyTerm:
         column = strength[:, None]
         l2 = column * self.l2 if self.most_curvature else 0.0
         return self._with(l2, column * self.l1 if self.sparsifies else 0.0, True)
+
+    def with_more_l2(self, l2: Any) -> Self:
+        return self._with(self.l2 + l2, self.l1, self.batch)
 
     def with_norm_scaled(self, factor: float) -> Self:
         return self._with(self.l2, factor * self.l1, self.batch)
