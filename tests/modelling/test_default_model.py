@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import descend
 from descend.modelling import fitting
 from descend.modelling.baselines import with_baselines
-from descend.modelling.options import Setup
-from descend.modelling.preparation.thinness import FEW_LEVELS
+from descend.modelling.options import Asked, Setup
+from descend.modelling.preparation.categories import FEW_LEVELS
 from descend.modelling.training import read_training
 
 ROWS = 600
@@ -266,7 +266,7 @@ def test_a_point_with_every_level_keeps_its_margins_among_baselines(frame, rng):
     frame.loc[::9, ["kind", "x"]] = None
     frame["size"], frame["depth"] = rng.normal(size=(2, ROWS))
     pairs = [("kind", "size"), ("x", "kind"), ("depth", "size")]
-    setup = Setup(target="y", spline=["x"], bins=["depth=-1,0"], interact=list(map(":".join, pairs)))
+    setup = Setup(target="y", terms=(Asked("spline", "x"), Asked("bins", "depth", (-1, 0))), interact=pairs)
     old, new = (read_training(frame, replace(setup, l2=l2), print, print) for l2 in (1, None))
     x = rng.normal(size=old.problem.shape)
     moved = with_baselines(x, new.preparation, new.shrinkage.exempt, True)

@@ -19,7 +19,7 @@ from descend.cli.app import app
 from descend.cli.fit import fit as command
 from descend.files.examples import Examples, Places
 from descend.modelling import fitting
-from descend.modelling.keywords import FIELDS
+from descend.modelling.keywords import KEYWORDS
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 ROWS = 120
@@ -69,7 +69,7 @@ def test_a_fit_lets_go_of_its_rows_at_once(frame):
 
 
 def test_every_option_of_the_command_is_a_keyword():
-    assert set(inspect.signature(command).parameters) - set(FIELDS) == {"data", "setup", "as_json"}
+    assert set(inspect.signature(command).parameters) - KEYWORDS == {"data", "setup", "as_json"}
 
 
 def test_models_pass_between_python_and_the_command_line(frame):
@@ -257,3 +257,31 @@ def test_a_saved_model_says_where_its_penalty_acts():
 def test_the_labels_of_a_multilabel_file_do_not_read_as_counts(tmp_path):
     (tmp_path / "m").write_text("0,1,2 1:1\n2 2:1\n1 1:2\n")
     assert "3 labels (0, 1, 2), of which a row has any number" in str(descend.fit("m"))
+
+
+def test_a_name_that_looks_like_a_flag_is_quoted_as_it_is(frame):
+    with pytest.raises(ValueError, match="target: frame has no column '--drop'"):
+        descend.fit(frame, "--drop")
+
+
+def test_the_intercept_is_left_out_under_either_keyword(frame):
+    rows = frame[["age", "y"]]
+    slope = rows.age @ rows.y / (rows.age @ rows.age)
+    for option in ({"intercept": False}, {"no_intercept": True}):
+        assert descend.fit(rows, **option).predict({"age": [0, 1]}) == pytest.approx([0, slope])
+    with pytest.raises(ValueError, match="contradict"):
+        descend.fit(rows, intercept=True, no_intercept=True)
+
+
+def test_a_users_loss_is_fitted_with_errors_and_is_not_saved(frame):
+    own = descend.Loss(
+        lambda y, z: (z - y) ** 2, lambda y, z: 2 * (z - y), 2.0, lambda y, u: u * y + u * u / 4
+    )
+    model, squares = descend.fit(frame, loss=own), descend.fit(frame)
+    np.testing.assert_allclose(model.predict(frame), squares.predict(frame), rtol=1e-5)
+    errors = (fit.summary("robust").to_dict()["std_error"] for fit in (model, squares))
+    np.testing.assert_allclose(*errors, rtol=1e-4)
+    assert model.fit.status == "certified" and model.score(frame)
+    for saving in (lambda: model.save("model"), lambda: descend.fit(frame, loss=own, output="model")):
+        with pytest.raises(ValueError, match="own loss cannot be saved"):
+            saving()

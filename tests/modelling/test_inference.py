@@ -8,7 +8,7 @@ import pytest
 import statsmodels.api as sm
 
 import descend
-from descend.modelling import inference
+from descend.modelling.inference import errors as inference
 
 ROWS = 600
 LOG = sm.families.links.Log()

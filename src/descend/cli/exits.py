@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from descend.cli.console import notice
+from descend.files.flags import speaking
 
 NOT_CERTIFIED = 1
 BAD_INPUT = 2
@@ -19,7 +20,8 @@ CLOSED_PIPE = 141
 def reporting_failures() -> Iterator[None]:
     try:
         try:
-            yield
+            with speaking(flags=True):
+                yield
         finally:
             sys.stdout.flush()  # a write may fail only now
     except KeyboardInterrupt:

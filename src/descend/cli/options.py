@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from descend.modelling.options import Reading, Setup
+from descend.modelling.options import KINDS, Asked, Reading, Setup
 
 PROBLEM, COLUMNS, READING, SOLVER = "Problem", "Columns of a table", "Reading the file", "Solver"
 LARGE = "Large data"
@@ -86,13 +86,9 @@ FLAGS = {
     "offset": _column(help="Added to each row's margin."),
     "exposure": _column(help="Fit a rate: the target is a total over this many years, claims or trials."),
     "drop": _column(metavar="COLS", help="Leave these out, as in id,name."),
-    "categorical": _column(metavar="COLS", help="Treat these as categories."),
     "numeric": _column(metavar="COLS", help="Keep these as numbers, though they look like row numbers."),
-    "bins": _column(metavar="COL=EDGES", help="Cut a column into ranges: age=21,26,31. Repeatable."),
     "log": _column(metavar="COLS", help="Take the logarithm of these."),
-    "spline": _column(metavar="COLS", help="Give each of these a smooth curve."),
     "interact": _column(metavar="A:B", help="Let one column's effect depend on another. Repeatable."),
-    "text": _column(metavar="COLS", help="Use the words of these."),
     "positive": _problem(metavar="LABEL", help="Of two classes, the one to model.", show_default="the later"),
     "cluster": _column(help="Rows that share a value are not independent, for the standard errors."),
     "cv_group": _column(help="Rows that share a value are held out together."),
@@ -100,6 +96,8 @@ FLAGS = {
     "match_case": _column("--match-case", metavar=None, help="Keep Rome and ROME apart as categories."),
     "no_standardize": _column("--no-standardize", metavar=None, help="Penalise in the original units."),
 }
+# The fields that take more in Python than the text of a flag.
+TEXTS = {"loss": str | None, "interact": list[str] | None}
 
 
 def held_out_source(validate: str | None) -> Path | float | None:
@@ -114,20 +112,40 @@ def held_out_source(validate: str | None) -> Path | float | None:
     return share
 
 
+def _flags(group: type) -> list[inspect.Parameter]:
+    """One for each field. In place of `terms`, there is one for each kind of term."""
+    parameters = []
+    for name, field in inspect.signature(group).parameters.items():
+        if name != "terms":
+            annotation = Annotated[TEXTS.get(name, field.annotation), FLAGS[name]]  # type: ignore[valid-type]
+            parameters.append(field.replace(annotation=annotation))
+            continue
+        for option, kind in KINDS.items():
+            flag = _column(metavar=f"COL={kind.values}" if kind.values else "COLS", help=kind.help)
+            parameters.append(
+                field.replace(name=option, default=None, annotation=Annotated[list[str] | None, flag])
+            )
+    return parameters
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """A parameter that is a `Setup` or a `Reading` stands for all its fields, which Typer sees as options."""
     given = inspect.signature(command).parameters
     groups = {name: p.annotation for name, p in given.items() if p.annotation in (Setup, Reading)}
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
     spread = [parameter for name, parameter in given.items() if name not in groups]
-    for name, field in (pair for own in fields.values() for pair in own.items()):
-        spread.append(field.replace(annotation=Annotated[field.annotation, FLAGS[name]]))
+    spread += [parameter for group in groups.values() for parameter in _flags(group)]
     spread = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in spread]
 
     @functools.wraps(command)
     def gathering(**options: Any) -> None:
+        if Setup in groups.values():
+            options["terms"] = tuple(
+                Asked.parsed(kind, text) for kind in KINDS for text in options.pop(kind) or ()
+            )
         for name, group in groups.items():
-            options[name] = group(**{field: options.pop(field) for field in fields[name]})
+            options[name] = group(
+                **{field: options.pop(field) for field in inspect.signature(group).parameters}
+            )
         command(**options)
 
     gathering.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]

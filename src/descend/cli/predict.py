@@ -26,9 +26,9 @@ def predict(
     ] = None,
 ) -> None:
     """Write CSV with a prediction for each row and, if the rows have targets, report the score."""
+    from descend.cli.predicting import predict_into
     from descend.files.output import check_output, replacing
     from descend.modelling.model import load_model
-    from descend.modelling.predicting import predict_into
 
     if output:
         if output.suffix.lower() in OTHER_FORMATS:

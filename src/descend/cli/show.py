@@ -19,7 +19,7 @@ def show(
     as_json: options.Json = False,
 ) -> None:
     """Print a model's certificate, and its terms with their standard errors."""
-    from descend.modelling.csv_output import write_coefficients, write_summary
+    from descend.cli.csv_output import write_coefficients, write_summary
     from descend.modelling.model_file import read_model
     from descend.modelling.summary import ModelSummary
 

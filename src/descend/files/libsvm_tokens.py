@@ -3,6 +3,7 @@
 import math
 import re
 
+from descend.files.flags import flag
 from descend.kernels.parse_libsvm import MAX_INDEX
 
 MAX_LABEL_LENGTH = 1000
@@ -46,7 +47,7 @@ def explain_malformed(token: bytes) -> str:
     if not colon:
         return (
             f"{_quote(text)} is not an index:value pair; {SHAPE}, and a comment starts with #. "
-            "For a table with spaces between its columns, give --separator space"
+            f"For a table with spaces between its columns, give {flag('separator', 'space')}"
         )
     if index.isascii() and index.isdigit():
         return f"index {_quote(index)} is above the limit of {MAX_INDEX:,}"
@@ -68,7 +69,7 @@ def _decode(token: bytes) -> str:
     text = token.decode(errors="replace")
     if "\N{REPLACEMENT CHARACTER}" in text or "\0" in text:
         raise ValueError(
-            "not UTF-8 text; give its --encoding or, if it is compressed, "
+            f"not UTF-8 text; give its {flag('encoding')} or, if it is compressed, "
             "end its name in .gz, .bz2, .xz, .zst or .zip"
         )
     return text

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from descend.files.flags import flag, on_command_line
 from descend.files.opening import PARQUET
 from descend.files.text import OPENERS
 
@@ -22,6 +23,7 @@ LARGEST_SLICE, SMALLEST_SLICE, MOST_ROWS = 64_000_000, 8_000_000, 500_000
 class Part(NamedTuple):
     path: Path
     rows: range | None = None  # of a Parquet file
+    flags: bool = False  # whether its messages are for the command line, which a worker cannot otherwise tell
 
 
 def names_parts(path: Path) -> bool:
@@ -62,7 +64,9 @@ def plan_parts(files: list[Path], memory: float, threads: int) -> tuple[list[Par
     room = memory - OVERHEAD
     if room < GROWTH * SMALLEST_SLICE:
         least = (OVERHEAD + GROWTH * SMALLEST_SLICE) / 1e6
-        raise ValueError(f"--memory must be at least {least:.0f}MB: the program itself needs most of that")
+        raise ValueError(
+            f"{flag('memory')} must be at least {least:.0f}MB: the program itself needs most of that"
+        )
     size = min(max(room / threads / GROWTH, SMALLEST_SLICE), LARGEST_SLICE)
     parts, largest = [], 1.0
     for path in files:
@@ -71,15 +75,15 @@ def plan_parts(files: list[Path], memory: float, threads: int) -> tuple[list[Par
         with open(path, "rb") as file:
             parquet = file.read(4) == PARQUET
         if parquet:
-            parts += [Part(path, rows) for rows in _slices(path, size)]
+            parts += [Part(path, rows, on_command_line.get()) for rows in _slices(path, size)]
             need = GROWTH * size
         else:
-            parts.append(Part(path))
+            parts.append(Part(path, None, on_command_line.get()))
             need = GROWTH * path.stat().st_size * (UNPACKING if path.suffix.lower() in OPENERS else 1)
         if need > room + 1:
             raise ValueError(
                 f"{path} is read whole, which takes about {(need + OVERHEAD) / 1e9:.2g} GB: "
-                "raise --memory, split it into smaller files, or convert it to Parquet"
+                f"raise {flag('memory')}, split it into smaller files, or convert it to Parquet"
             )
         largest = max(largest, need)
     return parts, max(1, int(min(threads, room / largest + 1e-9)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from descend.files.tables.frames import is_numbered, with_target
 from descend.modelling.fitting import fit_model
-from descend.modelling.keywords import parsed, speaking_python
+from descend.modelling.keywords import as_warnings, parsed
 from descend.modelling.leaks import without_origin
 from descend.modelling.model import Model
 from descend.modelling.preparation.describing import LEFT_OUT
@@ -21,7 +21,8 @@ def fit(data: Any, target: Any = None, **options: Any) -> Model:
     target: the column to predict, by default the last; or the targets themselves. A column that they were
         plainly made from is left out, and one that they may have been made from is an error.
     options: the command's, as in `drop=["id"]`, `bins={"age": [25, 60]}`, `interact=[("age", "sex")]`,
-        `cv=5` or `no_intercept=True`. `validate` takes a frame, a path or a share of the rows.
+        `cv=5` or `intercept=False`. `loss` may be an object too. `validate` takes a frame, a path or a
+        share of the rows.
 
     The choices that were made print with the model. Anything skipped or amiss gives a warning, as does a fit
     that is not certified.
@@ -34,7 +35,7 @@ def fit(data: Any, target: Any = None, **options: Any) -> Model:
             raise TypeError("for a file, target must be the name of a column")
         data, target, appended = with_target(data, target)
     setup, job = parsed(options | {"target": target}, numbered)
-    with speaking_python() as notify:
+    with as_warnings() as notify:
         if appended:
             setup = without_origin(data, name, setup, notify)
         fitted = fit_model(Path(data) if is_file else data, setup, job, notify)

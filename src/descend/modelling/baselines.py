@@ -7,9 +7,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from descend.files.tables.spelling import category_key
-from descend.modelling.preparation.encoders import Bins, Categories
+from descend.modelling.preparation.bins import Bins
+from descend.modelling.preparation.categories import Categories
 from descend.modelling.preparation.splines import Spline
-from descend.modelling.preparation.table import Encoder, TablePreparation
+from descend.modelling.preparation.table import TablePreparation
+from descend.modelling.preparation.term import Encoder
 
 
 def with_baselines(

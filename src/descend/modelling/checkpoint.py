@@ -1,6 +1,5 @@
 """A checkpoint: the best point so far, saved as a fit goes, with what identifies its problem."""
 
-import dataclasses
 import hashlib
 import json
 import math
@@ -12,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from descend.files.archive import HEADER, decode_array, read_members, write_archive
+from descend.files.flags import flag
 from descend.files.parts import part_files
 from descend.modelling.baselines import with_baselines
-from descend.modelling.options import Notify, Setup, flag
+from descend.modelling.options import KINDS, Notify, Setup
 from descend.modelling.training import Training
 from descend.solve.history import Row
 
@@ -95,7 +95,11 @@ class Checkpoint:
 
 
 def _settings(setup: Setup) -> dict[str, Any]:
-    return {name: value for name, value in dataclasses.asdict(setup).items() if name not in INCIDENTAL}
+    """As the command line writes them."""
+    settings = {name: value for name, value in vars(setup).items() if name not in (*INCIDENTAL, "terms")}
+    settings |= {kind: [str(term) for term in setup.terms if term.kind == kind] or None for kind in KINDS}
+    pairs = [pair if isinstance(pair, str) else ":".join(pair) for pair in setup.interact or ()]
+    return settings | {"loss": getattr(setup.loss, "spec", setup.loss), "interact": pairs or None}
 
 
 def _digest(data: Path) -> str:
@@ -104,7 +108,7 @@ def _digest(data: Path) -> str:
     for path in part_files(data):
         if path.exists() and not path.is_file():
             raise ValueError(
-                f"--checkpoint needs data that can be read again, and {path} is not a regular file"
+                f"{flag('checkpoint')} needs data that can be read again, and {path} is not a regular file"
             )
         with open(path, "rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -9,10 +9,10 @@ import numpy as np
 from descend.files.examples import Examples
 from descend.files.tables.spelling import DATE
 from descend.files.wording import listing, printable
-from descend.modelling.inference import largest_errors
+from descend.modelling.inference.errors import largest_errors
 from descend.modelling.predictor import Predictor, Preparation
-from descend.modelling.preparation.encoders import quantity_name
 from descend.modelling.preparation.interactions import Interaction
+from descend.modelling.preparation.numeric import quantity_name
 from descend.modelling.preparation.splines import Spline
 from descend.modelling.preparation.table import TablePreparation
 from descend.modelling.preparation.term import BASELINE

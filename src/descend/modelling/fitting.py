@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from descend.files.flags import flag
 from descend.files.output import check_outputs
 from descend.kernels.threads import using_threads
 from descend.modelling.checkpoint import Checkpoint
 from descend.modelling.effects import model_view
-from descend.modelling.inference import Inferred, infer
+from descend.modelling.inference.errors import Inferred, infer
 from descend.modelling.model import Model
-from descend.modelling.model_file import save_model
-from descend.modelling.options import Data, Job, Notify, Setup, flag
+from descend.modelling.model_file import require_storable, save_model
+from descend.modelling.options import Data, Job, Notify, Setup
 from descend.modelling.parts.streaming import in_parts
 from descend.modelling.penalty import penalty_remarks
 from descend.modelling.predictor import Inference
@@ -82,17 +83,20 @@ def _check(data: Data, setup: Setup, job: Job) -> None:
     """Before the data is read."""
     outputs = {"a model": job.output, "a report": job.report, "a checkpoint": job.checkpoint}
     check_outputs(outputs, data, job.validate)
+    if job.output or job.checkpoint:
+        require_storable(setup.loss)
     if job.cv is not None and (in_parts(data, setup) or setup.device or job.checkpoint):
         raise ValueError(
-            "--cv needs one file in memory, with no --memory, --scheduler, --device or --checkpoint"
+            f"{flag('cv')} needs one file in memory, "
+            f"with no {flag('memory')}, {flag('scheduler')}, {flag('device')} or {flag('checkpoint')}"
         )
     if job.checkpoint and not isinstance(data, Path):
-        raise ValueError("--checkpoint needs data in a file, by which it knows its problem again")
+        raise ValueError(f"{flag('checkpoint')} needs data in a file, by which it knows its problem again")
     if job.cv is None and job.cv_rule != "min":
-        raise ValueError("--cv-rule needs --cv")
+        raise ValueError(f"{flag('cv_rule')} needs {flag('cv')}")
     for option in ("cv_group", "cv_time"):
         if getattr(setup, option) is not None and job.cv is None and not isinstance(job.validate, float):
-            raise ValueError(f"{flag(option)} needs --cv, or --validate with a fraction")
+            raise ValueError(f"{flag(option)} needs {flag('cv')}, or {flag('validate')} with a fraction")
 
 
 def _solved(

@@ -1,30 +1,24 @@
-"""Between Python's keywords and the command line's options, in which the rest of this package speaks."""
+"""The keywords of `descend.fit` as a `Setup` and a `Job`, and notices as warnings."""
 
 import contextlib
 import dataclasses
 import difflib
 import os
-import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from descend.modelling.options import Job, Notify, Setup
-from descend.terms.loss_term import LossTerm
-from descend.terms.losses import LOSSES
+from descend.modelling.options import KINDS, Asked, Job, Notify, Setup
 
 FIELDS = {field.name: field for group in (Setup, Job) for field in dataclasses.fields(group)}
+KEYWORDS = {*FIELDS, *KINDS, "intercept"} - {"terms"}
 COLUMNS = ("target", "weight", "offset", "exposure", "cluster", "cv_group", "cv_time")
-COLUMN_LISTS = ("drop", "categorical", "numeric", "unpenalised", "log", "spline", "text")
+COLUMN_LISTS = ("drop", "numeric", "unpenalised", "log")
 PATHS = ("output", "report", "checkpoint")
-# An option in a message, and what follows it if that is plainly its value.
-WORDS = "|".join([*LOSSES, "dmy", "mdy", "space", "cp1252"])
-OPTION = re.compile(rf"(?<![\w-])--([a-z][a-z12-]*)(?: (0\b|'[^']*'|(?:{WORDS})\b|[.,](?= or|$)))?")
-ELSEWHERE = {"no_header": "header=False", "header": "header=True", "csv": "to_dict()"}
 
 
 def parsed(keywords: Mapping[str, Any], numbered: bool) -> tuple[Setup, Job]:
@@ -33,82 +27,65 @@ def parsed(keywords: Mapping[str, Any], numbered: bool) -> tuple[Setup, Job]:
     def column(name: Any) -> str:
         return str(name + 1 if numbered and isinstance(name, int | np.integer) else name)
 
-    options = {}
-    for name, value in keywords.items():
-        if name not in FIELDS:
-            close = difflib.get_close_matches(name, FIELDS, n=1)
-            raise TypeError(
-                f"fit has no option {name!r}" + (f"; did you mean {close[0]!r}?" if close else "")
-            )
-        if value is not None:
-            if isinstance(value, Mapping) and name not in ("bins", "validate"):
-                raise TypeError(f"{name} cannot be a dict, whose values it would ignore: give a list")
-            options[name] = _option(name, value.item() if isinstance(value, np.generic) else value, column)
+    if unknown := next((name for name in keywords if name not in KEYWORDS), None):
+        close = difflib.get_close_matches(unknown, KEYWORDS, n=1)
+        raise TypeError(f"fit has no option {unknown!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in keywords.items() if v is not None}
+    options = {name: _option(name, value, column) for name, value in given.items() if name in FIELDS}
+    options["terms"] = tuple(term for kind in KINDS for term in _terms(kind, given.get(kind, ()), column))
+    if "intercept" in given:
+        absent = not _checked("intercept", given["intercept"], bool)
+        if options.setdefault("no_intercept", absent) != absent:
+            raise ValueError("intercept= and no_intercept= contradict each other")
     setup, job = (
         {f.name: options[f.name] for f in dataclasses.fields(g) if f.name in options} for g in (Setup, Job)
     )
     return Setup(**setup), Job(**job)
 
 
-def _option(name: str, value: Any, column: Any) -> Any:
+def _terms(kind: str, given: Any, column: Callable[[Any], str]) -> list[Asked]:
+    if KINDS[kind].values and isinstance(given, Mapping):
+        return [Asked(kind, column(name), tuple(_listed(kind, values))) for name, values in given.items()]
+    return [Asked.parsed(kind, column(text)) for text in _listed(kind, given)]
+
+
+def _option(name: str, value: Any, column: Callable[[Any], str]) -> Any:
     if name in PATHS or (name == "validate" and isinstance(value, str | os.PathLike)):
         return Path(value)
-    if name in ("validate", "method"):
-        return value
+    if name == "interact":
+        is_one = isinstance(value, tuple) and all(isinstance(own, str) and ":" not in own for own in value)
+        pairs = [value] if is_one else _listed(name, value)
+        return [own if isinstance(own, str) else tuple(map(column, _listed(name, own))) for own in pairs]
     if name in COLUMNS:
         if np.ndim(value):
             raise TypeError(f"{name} must be the name of a column; add its values to the frame")
         value = column(value)
     elif name in COLUMN_LISTS:
-        value = [column(own) for own in _listed(value)]
+        value = [column(own) for own in _listed(name, value)]
     elif name == "missing":
-        value = [str(word) for word in _listed(value)]
-    elif name == "interact":
-        one_pair = isinstance(value, tuple) and all(isinstance(own, str) and ":" not in own for own in value)
-        value = [":".join(map(column, _listed(pair))) for pair in ([value] if one_pair else _listed(value))]
-    elif name == "bins" and isinstance(value, Mapping):
-        value = [f"{column(own)}={','.join(map(str, _listed(edges)))}" for own, edges in value.items()]
-    elif name == "bins":
-        value = _listed(value)
+        value = [str(word) for word in _listed(name, value)]
     elif name in ("positive", "sheet", "memory"):
         value = str(value)
-    elif isinstance(value, LossTerm):
-        value = value.spec
+    return _checked(name, value, FIELDS[name].type)
+
+
+def _checked(name: str, value: Any, kind: Any) -> Any:
     try:
-        return msgspec.convert(value, FIELDS[name].type)
+        return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         raise TypeError(f"{name} cannot be {value!r:.80}: {error}") from None
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(name: str, value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        raise TypeError(f"{name} cannot be a dict, whose values it would ignore: give a list")
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def in_keywords(text: str) -> str:
-    """`--drop 'id'` becomes `drop='id'`."""
-
-    def keyword(found: re.Match[str]) -> str:
-        name, value = found[1].replace("-", "_"), found[2]
-        if name in ELSEWHERE or name not in FIELDS:
-            return ELSEWHERE.get(name, found[0])
-        if value:
-            return f"{name}={value}" if value.startswith(("0", "'")) else f"{name}={value!r}"
-        if text.startswith(":", found.end()):
-            return name
-        return f"{name}=True" if FIELDS[name].type is bool else f"{name}="
-
-    return OPTION.sub(keyword, text)
-
-
 @contextlib.contextmanager
-def speaking_python() -> Iterator[Notify]:
-    """Gives a function for notices, which become warnings. They and any error name keywords."""
+def as_warnings() -> Iterator[Notify]:
+    """Gives a function for notices, which become warnings at the user's line."""
     notices: list[str] = []
-    try:
-        yield notices.append
-    except (ValueError, ModuleNotFoundError, ConnectionError) as error:
-        if (text := in_keywords(str(error))) == str(error):
-            raise
-        raise (ValueError if isinstance(error, ValueError) else type(error))(text) from None
+    yield notices.append
     for text in notices:
-        warnings.warn(in_keywords(text.removeprefix("warning: ")), stacklevel=4)
+        warnings.warn(text.removeprefix("warning: "), stacklevel=4)

@@ -8,9 +8,10 @@ import numpy as np
 
 from descend.data.checks import LARGEST_VALUE, MAX_CLASSES
 from descend.files.examples import Examples
+from descend.files.flags import flag, option_name
 from descend.files.libsvm_tokens import NUMBER
 from descend.files.wording import label_text, listing
-from descend.modelling.preparation.encoders import positions_among
+from descend.modelling.preparation.categories import positions_among
 from descend.terms.loss_term import LossTerm
 
 # Whole numbers measure something if there are more different ones than this, or they lie further apart.
@@ -52,7 +53,7 @@ def _thin_out(data: Examples, y: np.ndarray) -> bool:
         if values.tolist() == [0, 1, 2] and rows[0] > rows[1] > rows[2]:
             raise ValueError(
                 f"{data.places.path}: the target is 0, 1 or 2, which may be counts or classes; "
-                "give --loss poisson or --loss multinomial"
+                f"give {flag('loss', 'poisson')} or {flag('loss', 'multinomial')}"
             )
         return False
     rest = rows[1:]  # counts often have a peak of zeros too
@@ -103,11 +104,13 @@ def training_classes(data: Examples) -> tuple[np.ndarray, np.ndarray]:
 def with_positive(label: str, classes: np.ndarray | None, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The two classes with this one second, where a positive margin stands for it."""
     if classes is None or len(classes) > 2 or codes.ndim > 1:
-        raise ValueError("--positive is for a target with two classes")
+        raise ValueError(f"{flag('positive')} is for a target with two classes")
     names = [label_text(own) for own in classes]
     position = names.index(label) if label in names else positions_among(names, [label], False)[0]
     if position < 0:
-        raise ValueError(f"--positive: there is no class {label!r}, only {names[0]!r} and {names[1]!r}")
+        raise ValueError(
+            f"{option_name('positive')}: there is no class {label!r}, only {names[0]!r} and {names[1]!r}"
+        )
     return (classes, codes) if position else (classes[::-1], 1 - codes)
 
 
@@ -219,5 +222,5 @@ def _refuse_stray_words(data: Examples, y: np.ndarray) -> None:
         raise data.places.error(
             row,
             f"the label {y[row]!r} is a word, but others are numbers; "
-            "if they are all classes, say so with --loss multinomial",
+            f"if they are all classes, say so with {flag('loss', 'multinomial')}",
         )

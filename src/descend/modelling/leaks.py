@@ -50,7 +50,7 @@ def without_origin(columns: dict[Any, Any], targets_name: Any, setup: Setup, not
     source, spelling = frame_source(columns), spelling_of(setup)
     target = source.names[-1]
     roles = [getattr(setup, role) for role in ("weight", "offset", "exposure", *KEYS) if role != "cv_time"]
-    unused = {target, *source.find_all(setup.drop or (), "--drop"), *_named(source, roles)}
+    unused = {target, *source.find_all(setup.drop or (), "drop"), *_named(source, roles)}
     features = [name for name in source.names if name not in unused]
     y = _read(source, [target], spelling)[target]
     if isinstance(targets_name, str) and targets_name in columns:
@@ -61,7 +61,7 @@ def without_origin(columns: dict[Any, Any], targets_name: Any, setup: Setup, not
     if not origins or len(origins) == len(features):  # the user cannot mean to fit without any column
         return setup
 
-    asked = _named(source, [*(setup.categorical or ()), *(setup.log or ()), *(setup.spline or ())])
+    asked = _named(source, [*(term.column for term in setup.terms), *(setup.log or ())])
     plain = [name for name, origin in origins.items() if origin.plain and name not in asked]
     if not plain:
         name, origin = next(iter(origins.items()))

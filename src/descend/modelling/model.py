@@ -9,11 +9,12 @@ import numpy as np
 
 from descend.data.checks import checked_matrix, describe, require_finite
 from descend.files.examples import Examples
+from descend.files.flags import flag
 from descend.files.output import check_output
 from descend.files.wording import printable
-from descend.modelling.keywords import in_keywords, speaking_python
+from descend.modelling.keywords import as_warnings
 from descend.modelling.model_file import read_model, save_model
-from descend.modelling.options import Notify, Reading, flag
+from descend.modelling.options import Notify, Reading
 from descend.modelling.predictor import Predictor
 from descend.modelling.preparation.table import TablePreparation
 from descend.modelling.reading import Prepared, read_prepared, scored_rows
@@ -35,12 +36,12 @@ class Model(Predictor):
 
         With several labels, a column of 0 and 1 for each of `classes`.
         """
-        with speaking_python() as notify:
+        with as_warnings() as notify:
             return self.predictions(self.margins(self._prepared(X, notify).data))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities, with a row for each row of `X` and a column for each of `classes`."""
-        with speaking_python() as notify:
+        with as_warnings() as notify:
             probabilities = self.probabilities(self.margins(self._prepared(X, notify).data))
         if probabilities is None:
             raise ValueError(f"a model with the {self.loss.spec} loss has no probabilities")
@@ -56,7 +57,7 @@ class Model(Predictor):
             from descend.files.tables.frames import with_column
 
             X, y = with_column(X, y, preparation.roles.target)[0], None
-        with speaking_python() as notify:
+        with as_warnings() as notify:
             prepared = self._prepared(X, notify)
             data = (
                 scored_rows(prepared, preparation, notify) if y is None else self._labelled(prepared.data, y)
@@ -72,8 +73,7 @@ class Model(Predictor):
         cov: "model", the default, trusts the loss's distribution, and "robust" does not. For a model that
             was fitted with `cluster`, robust errors are by cluster, and are the default.
         """
-        with speaking_python():
-            return ModelSummary(self, cov, in_keywords)
+        return ModelSummary(self, cov)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `load_model` and the command line open."""
@@ -84,7 +84,7 @@ class Model(Predictor):
         fit = self.fit
         objective = "not finite" if fit.objective is None else f"{fit.objective:.6g}"
         proof = "" if fit.gap is None else f", at most {upper_limit(fit.gap, 2)} above the optimum"
-        lines = [*map(in_keywords, self.notes), f"{fit.status}: objective {objective}{proof}", fit.message]
+        lines = [*self.notes, f"{fit.status}: objective {objective}{proof}", fit.message]
         return printable("\n".join(filter(None, lines)))
 
     def _prepared(self, X: Any, notify: Notify) -> Prepared:

@@ -12,11 +12,9 @@ from msgspec import Meta, Struct
 from descend.files.archive import HEADER, decode_array, read_members, write_archive
 from descend.files.tables.spelling import DATE
 from descend.modelling.predictor import ERROR_KINDS, NOT_INFERRED, FitRecord, Inference, Predictor
-from descend.modelling.preparation.encoders import Bins
 from descend.modelling.preparation.libsvm import LibsvmLayout
-from descend.modelling.preparation.splines import Spline
 from descend.modelling.preparation.table import TablePreparation
-from descend.modelling.preparation.words import Words
+from descend.terms.custom_loss import Loss
 from descend.terms.losses import named_loss
 
 FORMAT = "descend model"
@@ -47,7 +45,13 @@ class _Header(_Version):
     notes: tuple[str, ...] = ()
 
 
+def require_storable(loss: object) -> None:
+    if isinstance(loss, Loss):
+        raise ValueError("a fit with your own loss cannot be saved, as loading a model runs no code")
+
+
 def save_model(model: Predictor, path: Path) -> None:
+    require_storable(model.loss)
     layout = model.preparation
     stored = (
         layout
@@ -127,22 +131,16 @@ def _decode_classes(labels: list[Any]) -> np.ndarray:
 def _checked_table(table: TablePreparation) -> TablePreparation:
     used = [*table.roles.names, *(encoder.column for encoder in table.encoders)]
     require(len(set(used)) == len(used) and set(used) <= set(table.columns), "columns")
-    require(table.encoders and all(encoder.features for encoder in table.encoders), "encoders")
-    for encoder in [*table.encoders, table.contrast]:
-        if isinstance(encoder, Bins):
-            require(_rising(encoder.edges), "edges")
-        elif isinstance(encoder, Spline):
-            require(_rising(encoder.knots), "knots")
-        elif isinstance(encoder, Words):
-            require(len(set(encoder.words)) == len(encoder.words), "words")
-    factors = {encoder.column for encoder in table.encoders if not isinstance(encoder, Words)}
+    require(table.encoders, "encoders")
+    for encoder in filter(None, [*table.encoders, table.contrast]):
+        require(encoder.features and encoder.is_valid(), encoder.__struct_config__.tag)
+    factors = {encoder.column for encoder in table.encoders if "interact" in encoder.modifiers}
     require(set(itertools.chain(*table.interactions)) <= factors, "interactions")
-    require(not table.contrast or (table.contrast.column in factors and table.contrast.features), "contrast")
+    require(
+        not table.contrast or (table.contrast.column in factors and "interact" in table.contrast.modifiers),
+        "contrast",
+    )
     return table
-
-
-def _rising(values: list[float]) -> bool:
-    return all(a < b for a, b in itertools.pairwise(values))
 
 
 def _decode_layout(stored: _StoredLayout, members: dict[str, bytes]) -> LibsvmLayout:
@@ -161,6 +159,6 @@ def _finite_array(members: dict[str, bytes], name: str, dtype: str) -> np.ndarra
     return array
 
 
-def require(condition: Any, name: str) -> None:
+def require(condition: Any, name: object) -> None:
     if not condition:
         raise ValueError(f"its {name!r} is not valid")

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+from descend.files.flags import flag
 
 # Takes a line for the user. A `notify` gets what was skipped or looks amiss, and an `inform` the choices.
 Notify = Callable[[str], None]
@@ -26,11 +28,49 @@ class Reading:
     scheduler: str | None = None
 
 
+class Kind(NamedTuple):
+    """A kind of term that an option asks for. Its class is named, so that `--help` need not import it."""
+
+    encoder: str  # in `preparation/`
+    help: str
+    values: str = ""  # what follows each column, if anything does
+
+
+# A new kind of term is registered here.
+KINDS = {
+    "categorical": Kind("categories:Categories", "Treat these as categories."),
+    "bins": Kind("bins:Bins", "Cut a column into ranges: age=21,26,31. Repeatable.", "EDGES"),
+    "spline": Kind("splines:Spline", "Give each of these a smooth curve."),
+    "text": Kind("words:Words", "Use the words of these."),
+}
+
+
+class Asked(NamedTuple):
+    """A term of one of `KINDS`, for a column as the user calls it."""
+
+    kind: str
+    column: str
+    values: tuple[Any, ...] = ()
+
+    @classmethod
+    def parsed(cls, kind: str, text: str) -> "Asked":
+        """As the command line has it: `age`, or `age=21,26` for a kind that takes values."""
+        if not KINDS[kind].values:
+            return cls(kind, text)
+        column, sign, values = text.rpartition("=")
+        if not (column and sign):
+            raise ValueError(f"{flag(kind)} needs COL={KINDS[kind].values}, not {text!r}")
+        return cls(kind, column, tuple(values.split(",")))
+
+    def __str__(self) -> str:
+        return f"{self.column}={','.join(map(str, self.values))}" if self.values else self.column
+
+
 @dataclass(frozen=True)
 class Setup(Reading):
     """How a data file becomes a problem. A checkpoint that lacks one of these had its default."""
 
-    loss: str | None = None
+    loss: Any = None  # a name or a `LossTerm`
     l2: float | None = None
     l1: float = 0.0
     no_intercept: bool = False
@@ -41,21 +81,18 @@ class Setup(Reading):
     offset: str | None = None
     exposure: str | None = None
     drop: list[str] | None = None
-    categorical: list[str] | None = None
-    bins: list[str] | None = None
+    terms: tuple[Asked, ...] = ()
+    numeric: list[str] | None = None
+    log: list[str] | None = None
+    interact: list[str | tuple[str, ...]] | None = None  # a text such as a:b is split by the table's names
     match_case: bool = False
     no_standardize: bool = False
     unpenalised: list[str] | None = None
     group_levels: bool = False
-    log: list[str] | None = None
-    spline: list[str] | None = None
-    interact: list[str] | None = None
-    text: list[str] | None = None
     positive: str | None = None
     cluster: str | None = None
     cv_group: str | None = None
     cv_time: str | None = None
-    numeric: list[str] | None = None
 
     @property
     def gives_penalty(self) -> bool:
@@ -82,7 +119,3 @@ class Job:
     @property
     def solver_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("method", "tol", "max_passes", "seed", "threads")}
-
-
-def flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"

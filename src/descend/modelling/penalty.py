@@ -51,7 +51,7 @@ def penalised_features(learnt: Learnt, setup: Setup) -> np.ndarray | float:
     if not setup.unpenalised:
         return 1.0
     indices = [index.strip() for listed in setup.unpenalised for index in listed.split(",")]
-    return 1.0 - learnt.preparation.features_of(learnt.recipe.unpenalised if learnt.recipe else indices)
+    return 1.0 - learnt.preparation.features_of(learnt.recipe.free if learnt.recipe else indices)
 
 
 def penalty_remarks(setup: Setup) -> list[str]:

@@ -1,6 +1,6 @@
 """Read a file for training, or with the preparation that training gave."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
@@ -11,26 +11,26 @@ from scipy.sparse import coo_array
 
 from descend.data.checks import LARGEST_VALUE
 from descend.files.examples import Examples
+from descend.files.flags import flag
 from descend.files.opening import read_data
 from descend.files.tables.source import Layout, Source, Texts
 from descend.files.tables.spelling import Spelling
 from descend.files.tables.table import Table, read_columns
 from descend.files.wording import Faults, counted
 from descend.modelling import labels
-from descend.modelling.options import KEYS, Data, Notify, Reading, Setup, flag
+from descend.modelling.options import KEYS, Data, Notify, Reading, Setup
 from descend.modelling.predictor import Preparation
+from descend.modelling.preparation.categories import Categories
 from descend.modelling.preparation.describing import describe_choices
-from descend.modelling.preparation.encoders import Categories
 from descend.modelling.preparation.kinds import is_identifier, is_numeric
-from descend.modelling.preparation.learning import Recipe, learn_preparation, with_thin_columns
+from descend.modelling.preparation.learning import learn_preparation
 from descend.modelling.preparation.libsvm import LibsvmLayout
-from descend.modelling.preparation.recipe import recipe_for, spelling_of
+from descend.modelling.preparation.recipe import ROLES, Recipe, recipe_for, spelling_of
 from descend.modelling.preparation.summary import Summary, summarise
 from descend.modelling.preparation.table import Roles, TablePreparation
 from descend.modelling.splitting import Keys, read_keys, split
 
-TABLE_OPTIONS: tuple[str, ...] = ("target", "weight", "offset", "exposure", "drop", "categorical", "bins")
-TABLE_OPTIONS += ("group_levels", "log", "spline", "interact", "text", "numeric", *KEYS)
+TABLE_OPTIONS = (*ROLES, *KEYS, "drop", "numeric", "log", "interact", "group_levels")
 
 
 class Learnt(NamedTuple):
@@ -42,6 +42,7 @@ class Learnt(NamedTuple):
     mass: float  # the sum of their weights
     notes: Sequence[str] = ()  # on the choices behind the preparation
     recipe: Recipe | None = None  # of a table
+    shrunk: Mapping[str, list[str]] = MappingProxyType({})  # as in `Choices`
     held_out: Examples | None = None
     keys: Keys = MappingProxyType({})
     # For data in parts: given the classes, what `LinearProblem` takes as X, with the targets inside.
@@ -69,29 +70,30 @@ def learn_from(given: Data, setup: Setup, share: float | None, seed: int, notify
     if isinstance(source, Examples):
         return _learn_libsvm(source, setup, share, seed)
     path = source.places.path
-    recipe, used = recipe_for(source, setup)
-    table = read_columns(source, used, recipe.categorical | recipe.texts, recipe.spelling, Spelling(), {})
+    recipe = recipe_for(source, setup)
+    table = read_columns(source, recipe.positions, recipe.texts, recipe.spelling, Spelling(), {})
     keys = read_keys(source, recipe)
     _report(path, source.notices, notify)
     source.cells.release()
     table, keys = _with_targets(table, keys, recipe, notify)
     _warn_of_totals(table, recipe.roles.target, notify)
-    table, held_table = table.with_logarithms(sorted(recipe.logged)), None
+    table, held_table = table.with_logarithms(recipe.logged), None
     if share is not None:
         kept, held = split(len(table.places), share, seed, keys)
         table, held_table, keys = table.take(kept), table.take(held), _taken(keys, kept)
 
-    preparation, notes, recipe = learn_table(path, summaries_of(table, recipe), recipe, setup)
+    preparation, notes, shrunk = learn_table(path, summaries_of(table, recipe), recipe, setup)
     data = _labelled(preparation, table, setup, notify)
     held_out = None if held_table is None else _labelled(preparation, held_table, setup, notify)
-    return Learnt(preparation, data, len(data.y), mass_of(data), notes, recipe, held_out, keys)
+    return Learnt(preparation, data, len(data.y), mass_of(data), notes, recipe, shrunk, held_out, keys)
 
 
 def summaries_of(table: Table, recipe: Recipe) -> dict[str, Summary]:
     """A weight that is missing or negative counts for nothing here. Preparing the rows reports it."""
     factors = [own.by_row(own.values) for name, own in table.columns.items() if name in recipe.repeats]
     weights = np.prod(np.fmax(factors, 0.0), axis=0) if factors else None
-    return {name: summarise(own, name in recipe.splines, weights) for name, own in table.columns.items()}
+    sampled = {term.column for term in recipe.terms if term.kind and term.kind.needs_quantiles}
+    return {name: summarise(own, name in sampled, weights) for name, own in table.columns.items()}
 
 
 def mass_of(data: Examples) -> float:
@@ -104,22 +106,22 @@ def _taken(keys: Keys, rows: np.ndarray) -> Keys:
 
 def learn_table(
     path: Path | str, summaries: dict[str, Summary], recipe: Recipe, setup: Setup
-) -> tuple[TablePreparation, list[str], Recipe]:
+) -> tuple[TablePreparation, list[str], dict[str, list[str]]]:
+    """The preparation, notes on its choices, and the columns that the default model shrinks."""
     target = recipe.roles.target
     if setup.loss is None and not is_numeric(summaries[target]) and is_identifier(summaries[target]):
         raise ValueError(
             f"{path}: most rows have a text of their own in the target {target!r}, like an identifier; "
-            "choose another with --target or, if they are classes, give --loss multinomial"
+            f"choose another with {flag('target')} or, "
+            f"if they are classes, give {flag('loss', 'multinomial')}"
         )
-    if recipe.default_penalty:
-        recipe = with_thin_columns(summaries, recipe)
-    preparation, left_out = learn_preparation(summaries, recipe)
-    notes = describe_choices(preparation, left_out, summaries, recipe)
-    if not preparation.features:
+    choices = learn_preparation(summaries, recipe)
+    notes = describe_choices(choices, summaries, recipe)
+    if not choices.preparation.features:
         raise ValueError("\n".join([f"{path} has no column left to predict {target!r} from", *notes]))
     if not recipe.has_header:
         notes.insert(0, f"no header, so the columns are column1 to column{len(recipe.columns)}")
-    return preparation, notes, recipe
+    return choices.preparation, notes, choices.shrunk
 
 
 def read_prepared(
@@ -134,7 +136,7 @@ def read_prepared(
     path = source.places.path
     if isinstance(source, Examples) and isinstance(preparation, LibsvmLayout):
         if keep:
-            raise ValueError(f"--keep is for tables, and {path} is a LIBSVM file")
+            raise ValueError(f"{flag('keep')} is for tables, and {path} is a LIBSVM file")
         data, notices = preparation.prepare(source)
         _report(path, notices, notify)
         return Prepared(data)
@@ -142,7 +144,7 @@ def read_prepared(
         raise ValueError(f"{path} is a LIBSVM file, but the model is for a table")
     if isinstance(preparation, LibsvmLayout):
         raise ValueError(f"{path} is a table, but the model is for LIBSVM files")
-    names = source.find_all(keep, "--keep")
+    names = source.find_all(keep, "keep")
     kept = tuple((name, source.cells.texts(source.names.index(name))) for name in names)
     table = preparation.read(source, spelling_of(reading))
     _report(path, source.notices, notify)
@@ -195,7 +197,9 @@ def _report(path: Path | str, notices: list[str], notify: Notify) -> None:
 
 
 def learn_layout(data: Examples, setup: Setup) -> LibsvmLayout:
-    if given := [name for name in TABLE_OPTIONS if getattr(setup, name)]:
+    if given := [name for name in TABLE_OPTIONS if getattr(setup, name)] + [
+        term.kind for term in setup.terms
+    ]:
         raise ValueError(f"{flag(given[0])} is for tables, and {data.places.path} is a LIBSVM file")
     return LibsvmLayout.learn(data, setup.zero_based)
 
@@ -213,7 +217,7 @@ def layout_of(reading: Reading, preparation: Preparation | None = None, rows: ra
     separator = reading.separator
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get((separator or "").lower(), separator)
     if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
-        raise ValueError(f"--separator must be one character, 'tab' or 'space', not {separator!r}")
+        raise ValueError(f"{flag('separator')} must be one character, 'tab' or 'space', not {separator!r}")
     layout = Layout(reading.encoding, reading.header, separator, reading.sheet, rows)
     if not isinstance(preparation, TablePreparation):
         return replace(layout, multilabel=preparation is not None and preparation.multilabel)

@@ -1,10 +1,7 @@
-"""The default penalty of a table: a term that the data determine is free, and any other is shrunk by l2.
-
-`preparation/kinds.py` has already judged which categories have many thin levels, as those get no baseline.
-"""
+"""The default penalty of a table: a term that the data determine is free, and any other is shrunk by l2."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -13,9 +10,7 @@ import numpy as np
 from descend.files.wording import listing
 from descend.modelling.estimability import aliased, separated
 from descend.modelling.penalty import default_l2
-from descend.modelling.preparation.learning import Recipe
 from descend.modelling.preparation.table import TablePreparation
-from descend.modelling.preparation.words import Words
 from descend.problems.linear import LinearProblem
 from descend.solve.history import Row
 from descend.solve.result import Result, Status
@@ -31,7 +26,7 @@ EVENTS_PER_PARAMETER = 5
 # In passes. Most fits with a best point have ended by then, and the others take about 170 to give up.
 FIRST_LOOK = 20
 
-TEXT, THIN, TOO_MANY = "text", "categories of many thin levels", "more columns than the rows bear"
+TOO_MANY = "more columns than the rows bear"
 ALIASED, SEPARATED = "repeats of earlier columns", "columns that separate the outcomes"
 MARGIN, UNPROVED = "a margin classifier needs", "columns that allow no proof when free"
 
@@ -48,17 +43,20 @@ class Shrinkage:
 
     @classmethod
     def before_fitting(
-        cls, problem: LinearProblem, preparation: TablePreparation, recipe: Recipe, count: float
+        cls,
+        problem: LinearProblem,
+        preparation: TablePreparation,
+        exempt: Collection[str],
+        shrunk: Mapping[str, list[str]],
+        count: float,
     ) -> Self:
-        """All that can be told without a fit."""
-        found = cls(problem, preparation, count, preparation.features_of(recipe.unpenalised))
+        """All that can be told without a fit. `shrunk` has the columns whose own terms give a reason."""
+        found = cls(problem, preparation, count, preparation.features_of(exempt))
         if problem.loss.classifies and problem.loss.link == "identity":
             return found._with(MARGIN, found.free)
-        encoders = preparation.encoders
-        texts = [encoder.column for encoder in encoders if isinstance(encoder, Words)]
-        found = found._with(TEXT, preparation.features_of(texts))
-        thick = [encoder.column for encoder in encoders if encoder.column not in recipe.thin]
-        found = found._with(THIN, ~preparation.features_of(thick))
+        columns = {encoder.column for encoder in preparation.encoders}
+        for reason, own in shrunk.items():
+            found = found._with(reason, ~preparation.features_of(columns.difference(own)))
         found = found._with(TOO_MANY, found._widest())
         return found._with(ALIASED, aliased(problem, found.free)) if len(found.free) else found
 
@@ -67,7 +65,11 @@ class Shrinkage:
         if not len(self.free) or not np.isfinite(result.x).all():
             return self
         found = self._with(SEPARATED, separated(self.problem, result.x, self.free))
-        if found is self and result.status in (Status.STATIONARY, Status.STALLED):
+        if (
+            found is self
+            and result.status in (Status.STATIONARY, Status.STALLED)
+            and self.problem.loss.has_conjugate
+        ):
             return self._with(UNPROVED, self.free)
         return found
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from descend.files.flags import flag
 from descend.files.tables.source import Source
 from descend.files.tables.spelling import Spelling, category_key, clean
 from descend.files.tables.table import read_columns
-from descend.modelling.options import flag
-from descend.modelling.preparation.learning import Recipe
+from descend.modelling.preparation.recipe import Recipe
 
 Keys = Mapping[str, np.ndarray]  # for "cluster", "cv_group" and "cv_time": a number for each row
 Split = tuple[np.ndarray, np.ndarray]  # the rows to fit, and those to hold out
@@ -21,7 +21,7 @@ def read_keys(source: Source, recipe: Recipe) -> Keys:
         position = source.names.index(name)
         if option == "cv_time":
             table = read_columns(source, {name: position}, (), recipe.spelling, Spelling(), {})
-            keys[option] = table.numbers(name, "--cv-time needs dates, times or numbers")
+            keys[option] = table.numbers(name, f"{flag('cv_time')} needs dates, times or numbers")
         else:
             keys[option] = _groups(source, position, recipe)
     return keys
@@ -38,7 +38,7 @@ def _groups(source: Source, position: int, recipe: Recipe) -> np.ndarray:
     if len(numbers) < len(names):
         source.notices.append(
             f"the {len(names):,} values of {source.names[position]} are {len(numbers):,} groups, "
-            "as some differ in letter case alone (--match-case keeps them apart)"
+            f"as some differ in letter case alone ({flag('match_case', True)} keeps them apart)"
         )
     return np.array([np.nan if cell is None else numbers[names[cell]] for cell in cells], float)[codes]
 
@@ -46,7 +46,7 @@ def _groups(source: Source, position: int, recipe: Recipe) -> np.ndarray:
 def split(rows: int, share: float, seed: int, keys: Keys) -> Split:
     """As near to the share as whole groups, or equal times, allow."""
     if not 0 < share < 1:
-        raise ValueError(f"--validate needs a fraction between 0 and 1, not {share:g}")
+        raise ValueError(f"{flag('validate')} needs a fraction between 0 and 1, not {share:g}")
     shuffled = np.random.default_rng(seed).permutation
     if "cv_time" in keys:
         turn = np.unique(-keys["cv_time"], return_inverse=True)[1]
@@ -65,7 +65,7 @@ def split(rows: int, share: float, seed: int, keys: Keys) -> Split:
 def folds(count: int, seed: int, keys: Keys) -> list[Split] | int:
     """Without a group or a time, the count, for `cross_validate` to share the rows out."""
     if count < 2:
-        raise ValueError(f"--cv needs 2 folds or more, not {count}")
+        raise ValueError(f"{flag('cv')} needs 2 folds or more, not {count}")
     if "cv_time" in keys:
         period = _periods(keys["cv_time"], count + 1)
         # Each period but the first is predicted from all those before it.
@@ -90,7 +90,9 @@ def _periods(times: np.ndarray, count: int) -> np.ndarray:
     """Each row's period. They have about as many rows each, and equal times stay together."""
     _, rank, sizes = np.unique(times, return_inverse=True, return_counts=True)
     if len(sizes) < count:
-        raise ValueError(f"--cv-time has {len(sizes):,} different times, and {count - 1} folds need {count}")
+        raise ValueError(
+            f"{flag('cv_time')} has {len(sizes):,} different times, and {count - 1} folds need {count}"
+        )
     later = np.arange(1, count)
     middles = np.cumsum(sizes) - sizes / 2
     firsts = np.searchsorted(middles, later * len(times) / count)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from descend.files.flags import flag, on_command_line
 from descend.files.wording import listing, printable
 from descend.modelling.predictor import ERROR_KINDS, Predictor
 from descend.modelling.preparation.table import TablePreparation
@@ -51,8 +52,8 @@ def critical_value(degrees: float) -> float:
 class ModelSummary:
     """Each term with its standard error, 95% interval and p-value."""
 
-    def __init__(self, model: Predictor, cov: str | None, reword: Callable[[str], str] = str) -> None:
-        self.model, self.kind, self._reword = model, _kind(model, cov), reword
+    def __init__(self, model: Predictor, cov: str | None) -> None:
+        self.model, self.kind = model, _kind(model, cov)
         self._coef = model.in_original_units()
         self._errors = np.array(model.inference.errors.get(self.kind, ()), float)
         self._degrees = np.array(model.inference.degrees.get(self.kind, ()), float)
@@ -106,7 +107,7 @@ class ModelSummary:
         parts = [
             _aligned(list(_facts(self.model).items()), 2),
             self._table(rows),
-            "\n".join(map(self._reword, remarks)),
+            "\n".join(remarks),
         ]
         return printable("\n\n".join(filter(None, parts)))
 
@@ -129,7 +130,8 @@ class ModelSummary:
         largest = self.largest(LARGEST_PRINTED, ~whole)
         rest = f"the other {np.count_nonzero(~whole) * len(self._coef) - len(largest):,} coefficients"
         if len(largest) < np.count_nonzero(coef[..., ~whole]):
-            line = f"{rest} are smaller, as standardised, than the last one here; --csv has them all"
+            listed = "--csv" if on_command_line.get() else "to_dict()"
+            line = f"{rest} are smaller, as standardised, than the last one here; {listed} has them all"
         else:
             line = f"{rest} are 0"
         return rows + list(itertools.starmap(self.row, largest)), [line]
@@ -177,7 +179,7 @@ def _kind(model: Predictor, cov: str | None) -> str:
     if cov is not None and cov not in ("model", "robust", "cluster"):
         raise ValueError(f"cov must be 'model', 'robust' or 'cluster', not {cov!r}")
     if cov == "cluster" and known and cov not in known:
-        raise ValueError("errors by cluster need a model that was fitted with --cluster")
+        raise ValueError(f"errors by cluster need a model that was fitted with {flag('cluster')}")
     orders = {
         None: ["cluster", "larger", "model", "robust"],
         "model": ["model", "cluster", "larger", "robust"],

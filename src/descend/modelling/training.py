@@ -11,11 +11,12 @@ import numpy as np
 from descend.data.extras import require_extra
 from descend.data.loading import require_smooth
 from descend.files.examples import Examples
+from descend.files.flags import flag
 from descend.files.wording import counted, label_text, listing
 from descend.modelling import labels
 from descend.modelling.model import Model
 from descend.modelling.model_file import MAX_COEFFICIENTS
-from descend.modelling.options import KEYS, Data, Notify, Setup, flag
+from descend.modelling.options import KEYS, Data, Notify, Setup
 from descend.modelling.parts.streaming import in_parts, open_parts
 from descend.modelling.penalty import default_l2, penalised_features, row_count, strengths_of
 from descend.modelling.predictor import FitRecord, Preparation, if_finite
@@ -117,9 +118,9 @@ def read_training(
     """
     loss = _given_loss(setup)  # a misspelling is found before a long read
     if setup.group_levels and not setup.l1:
-        raise ValueError("--group-levels changes what l1 does, so it needs --l1")
+        raise ValueError(f"{flag('group_levels', True)} changes what l1 does, so it needs {flag('l1')}")
     if setup.cv_group is not None and setup.cv_time is not None:
-        raise ValueError("rows are held out by --cv-group or by --cv-time, not by both")
+        raise ValueError(f"rows are held out by {flag('cv_group')} or by {flag('cv_time')}, not by both")
     share = validate if isinstance(validate, int | float) else None
     as_penalised = replace(setup, l2=1.0) if tuned and setup.l2 is None else setup
     learnt = _learn(given, as_penalised, share, seed, notify)
@@ -177,7 +178,9 @@ def _penalised(
         has_unit = recipe is not None and recipe.rates and problem.loss.dispersed
         count = row_count(problem, 0.0 if has_unit else learnt.mass)
         if recipe and recipe.default_penalty and isinstance(learnt.preparation, TablePreparation):
-            shrinkage = Shrinkage.before_fitting(problem, learnt.preparation, recipe, count)
+            shrinkage = Shrinkage.before_fitting(
+                problem, learnt.preparation, recipe.free, learnt.shrunk, count
+            )
             return shrinkage.problem, shrinkage
         l2 = default_l2(problem, count)
     penalised = penalised_features(learnt, setup)
@@ -190,7 +193,7 @@ def _given_loss(setup: Setup) -> LossTerm | None:
     loss = named_loss(setup.loss)
     if setup.exposure is not None and loss.score != "deviance":
         raise ValueError(
-            f"--exposure is for the Poisson, Gamma, Tweedie and binomial losses, not {loss.name}"
+            f"{flag('exposure')} is for the Poisson, Gamma, Tweedie and binomial losses, not {loss.name}"
         )
     return loss
 
@@ -199,7 +202,7 @@ def _learn(path: Data, setup: Setup, share: float | None, seed: int, notify: Not
     if in_parts(path, setup):
         return _learn_in_parts(path, setup, share, notify)
     if setup.device is not None:
-        require_extra("torch", "--device")
+        require_extra("torch", flag("device"))
         from descend.data.tensors import check_device
 
         check_device(setup.device)
@@ -211,8 +214,10 @@ def _learn(path: Data, setup: Setup, share: float | None, seed: int, notify: Not
 def _learn_in_parts(path: Path, setup: Setup, share: float | None, notify: Notify) -> Learnt:
     whole = [flag(option) for option in ("device", *KEYS) if getattr(setup, option) is not None]
     if whole or share is not None:
-        option = whole[0] if whole else "--validate with a fraction"
-        raise ValueError(f"{option} needs one file that fits in memory, with no --memory or --scheduler")
+        option = whole[0] if whole else f"{flag('validate')} with a fraction"
+        raise ValueError(
+            f"{option} needs one file that fits in memory, with no {flag('memory')} or {flag('scheduler')}"
+        )
     if setup.loss is not None:
         require_smooth("data in parts", named_loss(setup.loss), None)
     parts = open_parts(path, setup, notify)
@@ -246,8 +251,8 @@ def _target(data: Examples, loss: LossTerm) -> tuple[np.ndarray | None, np.ndarr
         )
     if data.offset is not None and classes is not None and (len(classes) > 2 or loss.per_class):
         raise ValueError(
-            f"--offset needs one margin a row, but the {loss.name} loss has one for each of {len(classes):,} "
-            "classes; if the target is a number, give --loss squared or poisson"
+            f"{flag('offset')} needs one margin a row, but the {loss.name} loss has one for each of "
+            f"{len(classes):,} classes; if the target is a number, give {flag('loss', 'squared')} or poisson"
         )
     return classes, y
 
@@ -269,7 +274,11 @@ def _choices(
     yield f"{data.places.path}: {size}, {named}{found}"
     yield from (f"  {note}" for note in learnt.notes)
 
-    why = "for counts over an exposure" if setup.exposure else "chosen from the labels; --loss overrides"
+    why = (
+        "for counts over an exposure"
+        if setup.exposure
+        else f"chosen from the labels; {flag('loss')} overrides"
+    )
     l1 = f", l1 = {setup.l1:.3g}" if setup.l1 else ""
     l1 += " on whole columns" * setup.group_levels
     free = f", except on {listing(setup.unpenalised)}" if setup.unpenalised else ""
@@ -289,6 +298,6 @@ def _doubts(learnt: Learnt, classes: np.ndarray, y: np.ndarray) -> Iterator[str]
         if labels.may_be_decimals(data.y):
             yield "no row has over two labels; if 1,5 stands for a number, write it as 1.5"
     elif classes.dtype.kind == "f" and len(classes) > 2 and classes.min() >= 0 and classes.max() <= 1:
-        yield "the classes look like proportions, for which --loss binomial is meant"
+        yield f"the classes look like proportions, for which {flag('loss', 'binomial')} is meant"
     elif learnt.rows > 3 * len(classes) and (lone := labels.lone_classes(data, classes, y)):
         yield f"these classes have a single row, which may be a slip or a second header: {lone}"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from descend.files.flags import flag
 from descend.files.tables.source import Texts
 from descend.files.tables.spelling import (
     DURATION,
@@ -29,11 +30,7 @@ from descend.files.tables.spelling import (
     short_years,
 )
 
-ADVICE = {
-    "decimal": "may have a decimal comma or grouped thousands; give --decimal , or --decimal .",
-    "dates": "may have the day or the month first; give --dates dmy or --dates mdy",
-    "clock": "may count hours or minutes; write every cell with its hours, minutes and seconds",
-}
+AMBIGUITIES = {"decimal": "a decimal comma or grouped thousands", "dates": "the day or the month first"}
 # Texts for which a habit's first choice goes without saying: 1.234 and 01.02.2024.
 CUSTOMARY = {"decimal": re.compile(r"[^,]*"), "dates": re.compile(r"\D*\d+\..*")}
 
@@ -127,10 +124,11 @@ def _choose(habit: str, texts: list[str], clues: Clues) -> _Choice:
     if known and settled:
         example = min(settled, key=texts.__getitem__)
         if not all(read(texts[k], known) for k in disputed):
-            cause = f"stands among cells that are written otherwise than in training, and {ADVICE[habit]}"
+            cause = f"stands among cells that are written otherwise than in training, and {_advice(habit)}"
             return _Choice(evident or known, doubt=(example, cause))
         remark = (
-            f"is read as in training, with --{habit} {known}, though other columns suggest --{habit} {nearby}"
+            f"is read as in training, with {flag(habit, known)}, "
+            f"though other columns suggest {flag(habit, nearby)}"
         )
         return _Choice(known, remark=remark if nearby not in ("", known) else "")
 
@@ -140,7 +138,12 @@ def _choose(habit: str, texts: list[str], clues: Clues) -> _Choice:
         return _Choice(choice)
     if customary or as_programs_write:
         return _Choice(first, guessed=True)
-    return _Choice("", doubt=(example, ADVICE[habit]))
+    return _Choice("", doubt=(example, _advice(habit)))
+
+
+def _advice(habit: str) -> str:
+    options = " or ".join(flag(habit, choice) for choice in HABITS[habit].choices)
+    return f"may have {AMBIGUITIES[habit]}; give {options}"
 
 
 def _as_numbers(column: Column, clues: Clues) -> Column:
@@ -199,7 +202,8 @@ def _choose_clock(texts: list[str], known: str) -> _Choice:
     if has_fractions or (beside_hours and any(float(lead) > 24 for lead in short.values())):
         return _Choice("ms")
     if beside_hours and any(re.match(r"\d:", text) for text in texts):  # a 24-hour clock writes 09:05
-        return _Choice("", doubt=(min(short, key=texts.__getitem__), ADVICE["clock"]))
+        advice = "may count hours or minutes; write every cell with its hours, minutes and seconds"
+        return _Choice("", doubt=(min(short, key=texts.__getitem__), advice))
     return _Choice("hm", guessed=True)
 
 

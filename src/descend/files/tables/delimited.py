@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from descend.files.examples import Places
+from descend.files.flags import flag
 from descend.files.tables.dialect import (
     ALIGNED,
     MAX_LINE_BYTES,
@@ -84,7 +85,8 @@ def checked_text(blocks: Iterator[bytes], path: Path) -> Iterator[bytes]:
         except UnicodeDecodeError as error:
             line += block.count(b"\n", 0, error.start)
             raise ValueError(
-                f"{path}, line {line}: not UTF-8 text; name its encoding, as in --encoding cp1252 or utf-16"
+                f"{path}, line {line}: not UTF-8 text; name its encoding, "
+                f"as in {flag('encoding', 'cp1252')} or utf-16"
             ) from None
         line += block.count(b"\n")
         yield SPACES_ONLY.sub(b"\n", b"\n" + block)[1:]

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from descend.files.examples import Places
+from descend.files.flags import flag
 from descend.files.tables.arrow import ArrowCells, from_flags, text_scalar, to_flags
 from descend.files.tables.header import END_COLUMNS, MOST_TITLE_ROWS, Head, end_columns
 from descend.files.tables.source import Layout, Source
@@ -78,7 +79,7 @@ def _headings(grid: Grid, head: Head, places: Places, notices: list[str]) -> lis
     raise ValueError(
         f"{places.path}: the header has {len(written):,} names, but the rows have "
         f"{len(headings):,} fields; look for a missing name, such as that of the row labels, or for "
-        "separators in cells without double quotes. If it is a title, give --no-header"
+        f"separators in cells without double quotes. If it is a title, give {flag('header', False)}"
     )
 
 

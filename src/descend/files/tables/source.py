@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from descend.files.examples import Places
+from descend.files.flags import flag, option_name
 from descend.files.tables.spelling import Spelling, clean
 from descend.files.wording import listing
 
@@ -84,9 +85,7 @@ class Source:
     notices: list[str] = field(default_factory=list)
     marks_missing: bool = False  # a missing cell is null or empty, so that the text NA may be a level
     periods: Collection[int] = ()  # the columns of months, quarters and so on, as `period_texts` gives them
-    index: Collection[
-        str
-    ] = ()  # the names of pandas' row labels, which are used only if an option names them
+    index: Collection[str] = ()  # pandas' row labels, which are used only if an option names them
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -126,7 +125,7 @@ class Source:
             position = int(word) - 1
         if position is None:
             hint = self.suggestion(text, self.names)
-            raise ValueError(f"{option}: {self.places.path} has no column {text!r}; {hint}")
+            raise ValueError(f"{option_name(option)}: {self.places.path} has no column {text!r}; {hint}")
         return self.names[position]
 
     def find_all(self, texts: Iterable[str], option: str) -> list[str]:
@@ -136,7 +135,8 @@ class Source:
 
     def suggestion(self, name: str, among: list[str]) -> str:
         if not self.has_header:
-            return f"it has {len(self.names):,} columns and no header (if it has one, give --header)"
+            advice = f"if it has one, give {flag('header', True)}"
+            return f"it has {len(self.names):,} columns and no header ({advice})"
         by_key = {own.casefold(): own for own in among}
         if close := difflib.get_close_matches(clean(name).casefold(), by_key, n=1):
             return f"did you mean {by_key[close[0]]!r}?"

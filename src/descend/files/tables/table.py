@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from descend.files.examples import Places
+from descend.files.flags import flag
 from descend.files.tables.column import Clues, Column, understood
 from descend.files.tables.source import Numbers, Source
 from descend.files.tables.spelling import DATE, DURATION, Habits, Spelling, clean, is_value, read_number
@@ -37,7 +38,7 @@ class Table:
                 if column.unit == DATE:
                     raise ValueError(f"{self.places.path}: {name!r} has dates, which have no logarithm")
                 if (wrong := values <= 0).any():
-                    cause = f"{name!r} is {values[wrong][0]:g}, but --log needs numbers above 0"
+                    cause = f"{name!r} is {values[wrong][0]:g}, but {flag('log')} needs numbers above 0"
                     raise self.places.error(int(wrong.argmax()), cause)
                 columns[name] = Column(
                     np.log(values),
@@ -75,12 +76,13 @@ def _strays(column: Column, words: np.ndarray) -> tuple[str, str]:
         example = f", unlike {unlike!r}" if unlike else ""
         return (
             f"mixes units or spellings: it has {word!r}{example}",
-            "write them all alike, or fit with --categorical or --drop",
+            f"write them all alike, or fit with {flag('categorical')} or {flag('drop')}",
         )
     more = f" (and words in {counted(others, 'more row')})" if others else ""
     return (
         f"should hold {KINDS.get(column.unit, 'numbers')}, but has {word!r}{more}",
-        "correct it, or give --missing with that word, or fit with --categorical or --drop",
+        f"correct it, or give {flag('missing')} with that word, "
+        f"or fit with {flag('categorical')} or {flag('drop')}",
     )
 
 

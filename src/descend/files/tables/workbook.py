@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from descend.files.examples import Places
+from descend.files.flags import flag, option_name
 from descend.files.tables.arrow import from_texts, seconds_of, text_scalar
 from descend.files.tables.header import HEAD_ROWS, find_head
 from descend.files.tables.merges import column_number, with_merges
@@ -54,7 +55,7 @@ def read_workbook(copy: Path, path: Path, layout: Layout) -> Source:
     places = Places(path, np.arange(above, len(grid[0])) + 1, "row")
     source = sheet_source([column[above:] for column in grid], head, places, layout)
     if sheets > 1 and layout.sheet is None:
-        source.notices.insert(0, f"read the sheet {name!r} of {sheets}; --sheet chooses another")
+        source.notices.insert(0, f"read the sheet {name!r} of {sheets}; {flag('sheet')} chooses another")
     return source
 
 
@@ -109,7 +110,9 @@ def _chosen_sheet(
     if wanted is not None:
         by_key = {str(k): name for k, name in enumerate(names, 1)} | {name.casefold(): name for name in names}
         if wanted.casefold() not in by_key:
-            raise ValueError(f"--sheet: {path} has no sheet {wanted!r}, only {', '.join(names)}")
+            raise ValueError(
+                f"{option_name('sheet')}: {path} has no sheet {wanted!r}, only {', '.join(names)}"
+            )
         names = [by_key[wanted.casefold()]]
     found = None
     for name in names:

@@ -15,33 +15,34 @@ from descend.files.parts import Part
 from descend.files.tables.spelling import Habits
 from descend.files.text import NoRows
 from descend.modelling.options import Setup
-from descend.modelling.parts.streaming import in_order
+from descend.modelling.parts.streaming import in_order, on_worker
 from descend.modelling.predictor import Preparation
-from descend.modelling.preparation.encoders import Categories, Numeric
+from descend.modelling.preparation.categories import Categories
 from descend.modelling.preparation.kinds import is_quantity
-from descend.modelling.preparation.learning import Recipe, usual_spelling
-from descend.modelling.preparation.recipe import recipe_for, spelling_of
+from descend.modelling.preparation.learning import usual_spelling
+from descend.modelling.preparation.numeric import Numeric
+from descend.modelling.preparation.recipe import Recipe, recipe_for, spelling_of
 from descend.modelling.preparation.summary import Summary
-from descend.modelling.preparation.table import Encoder, TablePreparation
+from descend.modelling.preparation.table import TablePreparation
+from descend.modelling.preparation.term import Encoder
 from descend.modelling.reading import layout_of, learn_layout, learn_table, rows_with_targets, summaries_of
 
 
-def learn_from_parts(path: Path, parts: Any, setup: Setup) -> tuple[Preparation, list[str], Recipe | None]:
+def learn_from_parts(
+    path: Path, parts: Any, setup: Setup
+) -> tuple[Preparation, list[str], dict[str, list[str]], Recipe | None]:
     """The first part with rows says what kind they all are, and names the columns.
 
-    Returns the preparation, notes on its choices, and a table's recipe.
+    Returns what `learn_table` does, and a table's recipe.
     """
-    first = next(in_order(replace(parts, workers=1), _recipe, setup), None)
-    if first is None:
+    recipe = next(in_order(replace(parts, workers=1), _recipe, setup), None)
+    if recipe is None:
         raise ValueError(f"{path} has no rows")
-    if first == "libsvm":
+    if recipe == "libsvm":
         used = parts.total(_indices, setup).indices
         X = csr_array((np.ones(len(used)), used, [0, len(used)]), shape=(1, used.max(initial=0) + 1))
-        return learn_layout(Examples(X, places=Places(path, range(1))), setup), [], None
-    recipe, names = first
-    columns = parts.total(
-        _summaries, _reader(recipe, names, recipe.categorical | recipe.texts, {}), recipe, setup
-    ).columns
+        return learn_layout(Examples(X, places=Places(path, range(1))), setup), [], {}, None
+    columns = parts.total(_summaries, _reader(recipe, recipe.texts, {}), recipe, setup).columns
     if not columns:
         raise ValueError(f"{path}: the target {recipe.roles.target!r} is missing in every row")
     # One part may show that a column holds words, or how its dates are written, where another could not.
@@ -49,11 +50,12 @@ def learn_from_parts(path: Path, parts: Any, setup: Setup) -> tuple[Preparation,
     if any(summary.habits != Habits() for summary in columns.values()) or any(
         columns[name].spellings.total() < columns[name].rows - columns[name].missing for name in wordy
     ):
-        reader = _reader(recipe, names, recipe.categorical | recipe.texts | wordy, columns)
+        reader = _reader(recipe, recipe.texts | wordy, columns)
         columns = parts.total(_summaries, reader, recipe, setup).columns
-    return learn_table(path, columns, recipe, setup)
+    return *learn_table(path, columns, recipe, setup), recipe
 
 
+@on_worker
 def _recipe(part: Part, setup: Setup) -> list[Any]:
     rows = part.rows and part.rows[:1]
     try:
@@ -71,6 +73,7 @@ class _Indices:
         return _Indices(np.union1d(self.indices, other.indices))
 
 
+@on_worker
 def _indices(part: Part, setup: Setup) -> _Indices:
     try:
         source = read_data(part.path, layout_of(setup, rows=part.rows))
@@ -81,10 +84,10 @@ def _indices(part: Part, setup: Setup) -> _Indices:
     return _Indices(np.unique(source.X.indices))
 
 
-def _reader(recipe: Recipe, names: Any, as_text: Any, seen: dict[str, Summary]) -> TablePreparation:
+def _reader(recipe: Recipe, as_text: set[str], seen: dict[str, Summary]) -> TablePreparation:
     """A preparation that only finds and reads the columns, as the learnt one will."""
     encoders: list[Encoder] = [
-        Categories(n, [], None) if n in as_text else Numeric(n, "", 0, 1, 0, False) for n in names
+        Categories(n, [], None) if n in as_text else Numeric(n, "", 0, 1, 0, False) for n in recipe.positions
     ]
     habits = {
         name: Habits(first_year=summary.habits.first_year) if summary.guessed else summary.habits
@@ -106,6 +109,7 @@ class _Summaries:
         return _Summaries({name: functools.reduce(operator.add, (c[name] for c in both)) for name in names})
 
 
+@on_worker
 def _summaries(part: Part, reader: TablePreparation, recipe: Recipe, setup: Setup) -> _Summaries:
     try:
         source = read_data(part.path, layout_of(setup, reader, part.rows))
@@ -119,4 +123,4 @@ def _summaries(part: Part, reader: TablePreparation, recipe: Recipe, setup: Setu
     table = table.take(rows_with_targets(table, reader.roles, lambda notice: None))
     if not len(table.places):
         return _Summaries({})
-    return _Summaries(summaries_of(table.with_logarithms(sorted(recipe.logged)), recipe))
+    return _Summaries(summaries_of(table.with_logarithms(recipe.logged), recipe))

@@ -17,7 +17,7 @@ from descend.files.text import NoRows
 from descend.modelling import labels
 from descend.modelling.options import Notify, Setup
 from descend.modelling.parts.learning import learn_from_parts
-from descend.modelling.parts.streaming import report
+from descend.modelling.parts.streaming import on_worker, report
 from descend.modelling.predictor import Preparation
 from descend.modelling.reading import Learnt, check_magnitudes, mass_of, read_prepared, scored_rows
 
@@ -67,6 +67,7 @@ class _Labelled:
         return sizeof([self.data.X, self.data.y, self.data.weights, self.data.offset, self.own_labels])
 
 
+@on_worker
 def _labelled(part: Part, preparation: Preparation, setup: Setup) -> _Labelled | None:
     notices: list[str] = []
     try:
@@ -101,7 +102,7 @@ def _piece(part: _Labelled, classes: np.ndarray | None) -> Piece:
 
 
 def read_parts(path: Path, parts: Any, setup: Setup, notify: Notify) -> Learnt:
-    preparation, notes, recipe = learn_from_parts(path, parts, setup)
+    preparation, notes, shrunk, recipe = learn_from_parts(path, parts, setup)
     chunks = parts.map(_labelled, preparation, setup).kept(spill=True)
     lengths, mass, found, notices = chunks.total(_overview)
     report(notices, notify)
@@ -109,4 +110,4 @@ def read_parts(path: Path, parts: Any, setup: Setup, notify: Notify) -> Learnt:
     offset = np.zeros(len(found.y)) if setup.offset else None
     witnesses = Examples(X, found.y, found.weights, offset, _Scattered(path, found.places))
     pieces = functools.partial(chunks.select(np.flatnonzero(lengths)).map, _piece)
-    return Learnt(preparation, witnesses, sum(lengths), mass, notes, recipe, pieces=pieces)
+    return Learnt(preparation, witnesses, sum(lengths), mass, notes, recipe, shrunk, pieces=pieces)

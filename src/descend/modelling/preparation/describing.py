@@ -3,34 +3,30 @@
 import collections
 from collections.abc import Mapping
 
+from descend.files.flags import flag
 from descend.files.tables.spelling import DATE, DURATION, category_key, value_text
-from descend.files.wording import counted, listing
-from descend.modelling.preparation.encoders import Bins, Categories, Numeric
-from descend.modelling.preparation.learning import Recipe
-from descend.modelling.preparation.splines import Spline
+from descend.files.wording import listing
+from descend.modelling.preparation.categories import Categories
+from descend.modelling.preparation.learning import Choices
+from descend.modelling.preparation.numeric import Numeric
+from descend.modelling.preparation.recipe import Recipe
 from descend.modelling.preparation.summary import Summary
-from descend.modelling.preparation.table import TablePreparation
 from descend.modelling.preparation.term import BASELINE
-from descend.modelling.preparation.words import Words
 
 MOST_NAMES = 10
 LEFT_OUT = "left out, "
 
 
-def describe_choices(
-    preparation: TablePreparation,
-    left_out: Mapping[str, list[str]],
-    summaries: Mapping[str, Summary],
-    recipe: Recipe,
-) -> list[str]:
+def describe_choices(choices: Choices, summaries: Mapping[str, Summary], recipe: Recipe) -> list[str]:
+    preparation, specs = choices.preparation, {term.column: term for term in recipe.terms}
     encoders, target = preparation.encoders, preparation.roles.target
     numeric = [e.column for e in encoders if isinstance(e, Numeric) and e.unit not in (DATE, DURATION)]
-    logged = [e.column for e in encoders if e.column in recipe.logged]
-    measured = [target, *(e.column for e in encoders if not isinstance(e, Categories | Words))]
+    logged = [e.column for e in encoders if specs[e.column].logged]
+    measured = [target, *(e.column for e in encoders if not e.reads_text)]
     categories = [e for e in encoders if isinstance(e, Categories)]
     merged = [e.column for e in categories if not e.match_case]
     merged += [target] if preparation.labels and not preparation.labels_match_case else []
-    missing = {e.column: summaries[e.column].missing for e in encoders if not isinstance(e, Words)}
+    missing = {e.column: summaries[e.column].missing for e in encoders if not e.reads_text}
     missing |= {
         e.column: summaries[e.column].rows - summaries[e.column].spellings.total() for e in categories
     }
@@ -45,37 +41,36 @@ def describe_choices(
             if s.numbers and not (name == target and preparation.labels)
         ]
 
+    kinds = collections.defaultdict(list)
+    for encoder in encoders:
+        if encoder.heading:
+            kinds[encoder.heading].append(f"{encoder.column} ({encoder.describe()})")
     groups = {
-        "numeric, standardised" if recipe.standardize else "numeric": numeric,
+        "numeric, standardised" if any(term.standardize for term in recipe.terms) else "numeric": numeric,
         "dates, as days since 1970": ranges(DATE),
         "durations and times of day, as seconds": ranges(DURATION),
-        "categories": [f"{e.column} ({len(e.levels) + (e.baseline is not None):,})" for e in categories],
+        **kinds,
         "numbers beside words, so taken as categories": [
             f"{e.column} ({min(own.word_spellings)})"
             for e in categories
-            if 0 < (own := summaries[e.column]).words < own.numbers and e.column not in recipe.categorical
+            if 0 < (own := summaries[e.column]).words < own.numbers and not specs[e.column].kind
         ],
-        "merged, as they differ in letter case alone (--match-case keeps them apart)": [
+        f"merged, as they differ in letter case alone ({flag('match_case', True)} keeps them apart)": [
             f"{name} ({twins})" for name in merged if (twins := _case_twins(summaries[name]))
         ],
-        "in bins": [f"{e.column} ({len(e.edges) + 1:,})" for e in encoders if isinstance(e, Bins)],
         "as logarithms": logged,
-        "splines": [f"{e.column} ({len(e.knots)} knots)" for e in encoders if isinstance(e, Spline)],
-        "text": [f"{e.column} ({counted(e.features, 'word')})" for e in encoders if isinstance(e, Words)],
         "interactions": [":".join(pair) for pair in preparation.interactions],
         "baselines": [e.feature_name(BASELINE) for e in categories if e.baseline is not None],
         "missing cells, filled in and flagged": [f"{name} ({n:,})" for name, n in missing.items() if n],
     }
     notes = [f"{kind}: {listing(names, MOST_NAMES)}" for kind, names in groups.items() if names]
-    suspects = [
-        name for name in numeric if _may_be_an_identifier(summaries[name]) and name not in recipe.numeric
-    ]
+    suspects = [name for name in numeric if _may_be_an_identifier(summaries[name]) and not specs[name].named]
     if 0 < len(suspects) <= MOST_NAMES:  # more of them are measurements on few rows
         notes.append(
             f"every value of {listing(suspects)} is a different whole number; "
-            f"if it is an identifier, give --drop {suspects[0]!r}"
+            f"if it is an identifier, give {flag('drop', suspects[0])}"
         )
-    return notes + [f"{LEFT_OUT}{why}: {listing(names)}" for why, names in left_out.items()]
+    return notes + [f"{LEFT_OUT}{why}: {listing(names)}" for why, names in choices.left_out.items()]
 
 
 def _may_be_an_identifier(summary: Summary) -> bool:

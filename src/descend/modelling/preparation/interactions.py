@@ -2,22 +2,19 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from descend.files.tables.table import Table
-from descend.modelling.preparation.encoders import Bins, Categories, Numeric
-from descend.modelling.preparation.splines import Spline
-from descend.modelling.preparation.term import BASELINE, Slot, Term
-
-Factor = Numeric | Categories | Bins | Spline
+from descend.modelling.preparation.term import BASELINE, Encoder, Slot, Term
 
 
 class Interaction(Term, frozen=True):
     """Each feature of one column times each feature of the other. The model has both alone as well."""
 
-    first: Factor
-    second: Factor
+    first: Encoder
+    second: Encoder
 
     @property
     def features(self) -> int:
@@ -32,7 +29,7 @@ class Interaction(Term, frozen=True):
         return [own * self.second.features + other for own, other in pairs if BASELINE not in (own, other)]
 
     def encode(self, table: Table, notices: list[str]) -> Iterator[Slot]:
-        slots = (factor.encode(table, notices) for factor in (self.first, self.second))
+        slots: Any = (factor.encode(table, notices) for factor in (self.first, self.second))
         for own, other in itertools.product(*slots):
             yield self._product(own, other)
 

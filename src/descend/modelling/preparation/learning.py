@@ -3,12 +3,13 @@
 import collections
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
-from descend.files.tables.spelling import DATE, Habits, Spelling, as_date, century_around, value_text
+from descend.files.flags import flag, option_name
+from descend.files.tables.spelling import DATE, Habits, Spelling, as_date, century_around
 from descend.files.wording import Faults
-from descend.modelling.preparation.encoders import Bins, Categories, Numeric
-from descend.modelling.preparation.interactions import Factor
+from descend.modelling.preparation.categories import Categories
 from descend.modelling.preparation.kinds import (
     FEW_CATEGORIES,
     is_empty,
@@ -17,120 +18,89 @@ from descend.modelling.preparation.kinds import (
     is_quantity,
     matches_case,
 )
-from descend.modelling.preparation.row_numbers import NAMES_AN_IDENTIFIER, numbers_the_rows
-from descend.modelling.preparation.splines import Spline
+from descend.modelling.preparation.numeric import Numeric
+from descend.modelling.preparation.recipe import Recipe
+from descend.modelling.preparation.row_numbers import numbers_the_rows
 from descend.modelling.preparation.summary import Summary
-from descend.modelling.preparation.table import Encoder, Roles, TablePreparation
-from descend.modelling.preparation.thinness import FEW_LEVELS, thin_columns
-from descend.modelling.preparation.words import Words
+from descend.modelling.preparation.table import TablePreparation
+from descend.modelling.preparation.term import Encoder, TermSpec
 
 MAX_CATEGORIES = 500_000
 MAX_CATEGORY_BYTES = 2**24
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What the user asked for and the file declares, with every column by its name."""
+class Choices(NamedTuple):
+    """Beside the preparation, the columns for each reason."""
 
-    columns: list[str]
-    has_header: bool
-    roles: Roles
-    spelling: Spelling = field(default_factory=Spelling)
-    categorical: frozenset[str] = frozenset()
-    bins: Mapping[str, list[float]] = field(default_factory=dict)
-    unnamed: frozenset[str] = frozenset()
-    categorical_target: bool = False
-    match_case: bool = False
-    standardize: bool = True
-    intercept: bool = True
-    unpenalised: frozenset[str] = frozenset()
-    rates: bool = False  # see `TablePreparation`
-    logged: frozenset[str] = frozenset()
-    splines: frozenset[str] = frozenset()
-    texts: frozenset[str] = frozenset()
-    interactions: list[tuple[str, str]] = field(default_factory=list)
-    keys: Mapping[str, str] = field(default_factory=dict)  # the column of each of `KEYS` that is given
-    numeric: frozenset[str] = frozenset()  # never taken for row numbers
-    default_penalty: bool = False  # then only the `thin` categories lack a baseline
-    repeats: tuple[str, ...] = ()  # the columns whose product says how many rows each stands for
-    thin: frozenset[str] = frozenset()
+    preparation: TablePreparation
+    left_out: dict[str, list[str]]
+    shrunk: dict[str, list[str]]  # in the default model
 
 
-def with_thin_columns(summaries: Mapping[str, Summary], recipe: Recipe) -> Recipe:
-    others = {*recipe.roles.names, *recipe.texts, *recipe.bins, *recipe.splines, *recipe.unpenalised}
-    wordy = {
-        name: summary
-        for name, summary in summaries.items()
-        if name not in others
-        and len(summary.spellings) > FEW_LEVELS
-        and (name in recipe.categorical or not is_quantity(summary))
-    }
-    return replace(recipe, thin=thin_columns(wordy, summaries[recipe.roles.target]))
-
-
-def learn_preparation(
-    summaries: Mapping[str, Summary], recipe: Recipe
-) -> tuple[TablePreparation, dict[str, list[str]]]:
-    """The preparation, and the columns that are left out for each reason."""
+def learn_preparation(summaries: Mapping[str, Summary], recipe: Recipe) -> Choices:
     encoders: list[Encoder] = []
-    left_out: dict[str, list[str]] = collections.defaultdict(list)
+    left_out, shrunk = (collections.defaultdict[str, list[str]](list) for _ in range(2))
+    target, faults, contrast = summaries[recipe.roles.target], Faults(), None
     # Without a penalty, a full set of indicators would repeat the intercept, or the set before it.
-    repeats, roles, faults = recipe.intercept, recipe.roles.names, Faults()
-    contrast = None
-    features = [name for name in summaries if name not in roles]
-    if (
-        len(features) == 1
-        and features[0] not in recipe.unnamed
-        and not NAMES_AN_IDENTIFIER.search(features[0])
-    ):
-        recipe = replace(recipe, numeric=frozenset(features))  # a line through 1, 2, 3 is what was asked for
-    for name, summary in summaries.items():
-        if name in roles:
+    has_constant = recipe.intercept
+    for spec in recipe.terms:
+        name, summary = spec.column, summaries[spec.column]
+        if isinstance(kind := _kind(spec, summary, recipe), str):
+            left_out[kind].append(name)
             continue
+        if recipe.default_penalty and not spec.free:
+            if reason := kind.why_shrunk(summary, target):
+                shrunk[reason].append(name)
+            spec = replace(spec, free=not reason)
         with faults.noting():
-            free = name in recipe.unpenalised or (recipe.default_penalty and name not in recipe.thin)
-            encoder = _encoder(name, summary, recipe, free, baseline=repeats and free)
+            encoder = kind.learn(replace(spec, baseline=spec.free and has_constant), summary)
             if isinstance(encoder, str):
                 left_out[encoder].append(name)
-            else:
-                encoders.append(encoder)
-                if free and not (repeats or isinstance(encoder, Numeric | Words)):
-                    repeats, contrast = True, _contrast(name, summary, recipe)
+                continue
+            encoders.append(encoder)
+            if spec.free and kind.sums_to_one and not has_constant:
+                has_constant = True
+                if name in itertools.chain(*recipe.interactions):
+                    contrast = kind.learn(replace(spec, baseline=True), summary)
     faults.check()
     _check_categories(encoders)
     _check_interactions(recipe.interactions, encoders, left_out)
 
-    target = summaries[recipe.roles.target]
     match_case = recipe.match_case or matches_case(target)
     labels = [] if is_numeric(target) else list(target.categories(match_case))
-    numeric = [
-        *roles,
-        *(encoder.column for encoder in encoders if not isinstance(encoder, Categories | Words)),
-    ]
-    habits = {name: own for name in numeric if (own := _habits(summaries[name])) != Habits()}
-    spelling = usual_spelling(summaries, recipe.spelling)
+    numeric = [*recipe.roles.names, *(encoder.column for encoder in encoders if not encoder.reads_text)]
     preparation = TablePreparation(
         recipe.columns,
         recipe.has_header,
-        spelling,
+        usual_spelling(summaries, recipe.spelling),
         recipe.roles,
         labels,
         encoders,
-        habits,
+        {name: own for name in numeric if (own := _habits(summaries[name])) != Habits()},
         match_case,
         rates=recipe.rates,
         interactions=recipe.interactions,
         literal=True,
-        contrast=contrast,
+        contrast=contrast if isinstance(contrast, Encoder) else None,
     )
-    return preparation, left_out
+    return Choices(preparation, left_out, shrunk)
 
 
-def _contrast(name: str, summary: Summary, recipe: Recipe) -> Factor | None:
-    """The column with a baseline, if it has an interaction."""
-    encoder = _encoder(name, summary, recipe, free=True, baseline=True)
-    interacts = name in itertools.chain(*recipe.interactions)
-    return encoder if interacts and isinstance(encoder, Factor) else None
+def _kind(spec: TermSpec, summary: Summary, recipe: Recipe) -> type[Encoder] | str:
+    """Of the column's term, or why it has none."""
+    if is_empty(summary) and not (spec.kind is Categories and summary.spellings):
+        return "as empty"
+    if spec.kind:
+        return spec.kind
+    has_name, is_alone = spec.column not in recipe.unnamed, len(recipe.terms) == 1
+    if not spec.named and numbers_the_rows(spec.column, summary, has_name, is_alone):
+        return f"as row numbers ({flag('numeric')} keeps them)"
+    if is_quantity(summary):
+        return Numeric
+    are_groups = len(summary.spellings) <= FEW_CATEGORIES and summary.mass >= 2 * summary.rows
+    if is_identifier(summary) and not are_groups:
+        return f"as identifiers or free text ({flag('categorical')} or {flag('text')} keeps them)"
+    return Categories
 
 
 def usual_spelling(summaries: Mapping[str, Summary], given: Spelling) -> Spelling:
@@ -148,54 +118,6 @@ def _habits(summary: Summary) -> Habits:
     return summary.habits | Habits(largest_share=summary.largest_share)
 
 
-def _encoder(name: str, summary: Summary, recipe: Recipe, free: bool, baseline: bool) -> Encoder | str:
-    """An encoder, or why the column is left out."""
-    flagged = summary.missing > 0
-    if is_empty(summary) and not (name in recipe.categorical and summary.spellings):
-        return "as empty"
-    if name in recipe.bins:
-        if summary.numbers and not any(
-            summary.smallest < edge <= summary.largest for edge in recipe.bins[name]
-        ):
-            ends = (value_text(end, summary.unit) for end in (summary.smallest, summary.largest))
-            raise ValueError(
-                f"--bins: {name!r} runs from {' to '.join(ends)}, so all its rows fall in one bin"
-            )
-        return Bins(name, summary.unit, recipe.bins[name], flagged, baseline)
-    if name in recipe.splines:
-        return Spline.learn(name, summary, baseline, name in recipe.logged, free)
-    if name in recipe.texts:
-        return Words.learn(name, summary)
-    if name in recipe.categorical:
-        return _categories(name, summary, recipe, baseline)
-    if name not in recipe.numeric and numbers_the_rows(name, summary, name not in recipe.unnamed):
-        return "as row numbers (--numeric keeps them)"
-    if is_quantity(summary):
-        varies = summary.smallest < summary.largest
-        if not (varies or flagged or summary.words) and recipe.intercept:
-            return "as constant"
-        mean = summary.mean if varies or not summary.numbers else summary.smallest
-        # Without an intercept, centring would change the model.
-        centre = mean if recipe.standardize and recipe.intercept else 0.0
-        scale = summary.deviation if recipe.standardize and varies else 1.0
-        return Numeric(name, summary.unit, centre, scale or 1.0, mean, flagged, name in recipe.logged)
-    are_groups = len(summary.spellings) <= FEW_CATEGORIES and summary.mass >= 2 * summary.rows
-    if is_identifier(summary) and not are_groups:
-        return "as identifiers or free text (--categorical or --text keeps them)"
-    return _categories(name, summary, recipe, baseline)
-
-
-def _categories(name: str, summary: Summary, recipe: Recipe, baseline: bool) -> Categories | str:
-    match_case = recipe.match_case or matches_case(summary)
-    counts = summary.categories(match_case, weighted=True)
-    if summary.spellings.total() < summary.rows:
-        counts[""] = summary.mass - sum(counts.values())
-    if len(counts) == 1 and (recipe.intercept or baseline):
-        return "as constant"
-    first = (summary.first_level or max(counts, key=counts.__getitem__)) if baseline else None
-    return Categories(name, [level for level in counts if level != first], first, match_case)
-
-
 def _check_categories(encoders: list[Encoder]) -> None:
     levels = {encoder.column: encoder.levels for encoder in encoders if isinstance(encoder, Categories)}
     count, size = sum(map(len, levels.values())), sum(len("".join(own).encode()) for own in levels.values())
@@ -203,7 +125,7 @@ def _check_categories(encoders: list[Encoder]) -> None:
         most = max(levels, key=lambda name: len(levels[name]))
         raise ValueError(
             f"the table has {count:,} categories, above the limit of {MAX_CATEGORIES:,} or of "
-            f"{MAX_CATEGORY_BYTES >> 20} MiB of text; --drop {most!r}, which has {len(levels[most]):,}"
+            f"{MAX_CATEGORY_BYTES >> 20} MiB of text; {flag('drop', most)}, which has {len(levels[most]):,}"
         )
 
 
@@ -214,6 +136,8 @@ def _check_interactions(
     features = {encoder.column: encoder.features for encoder in encoders}
     for name in itertools.chain(*pairs):
         if name in reasons:
-            raise ValueError(f"--interact: {name!r} is left out, {reasons[name]}")
+            raise ValueError(f"{option_name('interact')}: {name!r} is left out, {reasons[name]}")
     if (count := sum(features[a] * features[b] for a, b in pairs)) > MAX_CATEGORIES:
-        raise ValueError(f"--interact gives {count:,} features, above the limit of {MAX_CATEGORIES:,}")
+        raise ValueError(
+            f"{flag('interact')} gives {count:,} features, above the limit of {MAX_CATEGORIES:,}"
+        )

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 
 from descend.files.examples import Examples
+from descend.files.flags import flag
 from descend.modelling.labels import are_lists
 
 # Up to this width, a coefficient for each column costs too little to be worth leaving any out.
@@ -68,7 +69,7 @@ class LibsvmLayout:
             raise data.error_at_entry(
                 int(X.indices.argmin()),
                 "index 0, but the model's indices start at 1; if the training file also counts from 0, "
-                "fit it with --zero-based, and otherwise add 1 to the indices here",
+                f"fit it with {flag('zero_based', True)}, and otherwise add 1 to the indices here",
             )
         last = self.index_base + self.width - 1
         notices = []

@@ -8,7 +8,7 @@ import numpy as np
 from descend.files.tables.column import Column
 from descend.files.tables.spelling import LARGEST_RATIO, MISSING, Habits, category_key
 from descend.files.wording import label_text
-from descend.modelling.preparation.encoders import positions_among
+from descend.modelling.preparation.categories import positions_among
 
 AS_DIGITS = {"false": "0", "true": "1"}
 AS_BOOLEANS = {digit: word for word, digit in AS_DIGITS.items()}

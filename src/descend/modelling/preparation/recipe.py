@@ -1,152 +1,189 @@
-"""What the table options mean for the columns of one file."""
+"""The one specification of a table's model: the options, as a list of terms on one file's columns."""
 
 import itertools
-import math
-from collections.abc import Iterable
-from datetime import date
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
+from descend.files.flags import flag
 from descend.files.tables.source import Source
-from descend.files.tables.spelling import FIRST_DAY, Spelling, read_duration
+from descend.files.tables.spelling import Spelling
 from descend.files.wording import listing
-from descend.modelling.options import KEYS, Reading, Setup, flag
-from descend.modelling.preparation.learning import Recipe
+from descend.modelling.options import KEYS, Reading, Setup
+from descend.modelling.preparation.registry import ENCODERS
 from descend.modelling.preparation.table import Roles
-from descend.terms.loss_term import LossTerm
+from descend.modelling.preparation.term import TermSpec
 from descend.terms.losses import named_loss
 
-COLUMN_LISTS = ("drop", "categorical", "text", "numeric", "log", "spline", "unpenalised")
-MODIFIERS = {"unpenalised", "interact"}  # these leave a column's kind as it is
-# For each option, the later ones that may name the same column.
-COMPATIBLE = {
-    "categorical": MODIFIERS,
-    "text": {"unpenalised"},
-    "numeric": MODIFIERS | {"log", "spline", "bins"},
-    "log": MODIFIERS | {"spline"},
-    "spline": MODIFIERS,
-    "unpenalised": {"bins", "interact"},
-    "bins": {"interact"},
-}
+ROLES = ("target", "weight", "offset", "exposure")
+MODIFIERS = ("numeric", "log", "unpenalised")  # with `interact`, the options that leave a column's kind open
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the user asked for and the file declares, with every column by its name."""
+
+    columns: list[str]
+    has_header: bool
+    unnamed: frozenset[str]
+    spelling: Spelling
+    roles: Roles
+    keys: Mapping[str, str]  # the column of each of `KEYS` that is given
+    terms: list[TermSpec]
+    interactions: list[tuple[str, str]]
+    categorical_target: bool
+    match_case: bool
+    intercept: bool
+    rates: bool  # see `TablePreparation`
+    default_penalty: bool
+    repeats: tuple[str, ...]  # the columns whose product says how many rows each stands for
+
+    @property
+    def positions(self) -> dict[str, int]:
+        """Of the columns to read."""
+        used = {*self.roles.names, *(term.column for term in self.terms)}
+        return {name: k for k, name in enumerate(self.columns) if name in used}
+
+    @property
+    def texts(self) -> set[str]:
+        return {term.column for term in self.terms if term.kind and term.kind.reads_text}
+
+    @property
+    def logged(self) -> list[str]:
+        return [term.column for term in self.terms if term.logged]
+
+    @property
+    def free(self) -> set[str]:
+        """Of any penalty, by the user's choice."""
+        return {term.column for term in self.terms if term.free}
 
 
 def spelling_of(reading: Reading) -> Spelling:
     return Spelling(reading.decimal or "", reading.dates or "", tuple(reading.missing or ()))
 
 
-def recipe_for(source: Source, setup: Setup) -> tuple[Recipe, dict[str, int]]:
-    """The recipe, and the position of each column that it uses."""
+def recipe_for(source: Source, setup: Setup) -> Recipe:
     path = source.places.path
     if len(source.names) == 1:
-        raise ValueError(f"{path} has one column; if that is wrong, give --separator")
+        raise ValueError(f"{path} has one column; if that is wrong, give {flag('separator')}")
     if setup.zero_based:
-        raise ValueError(f"--zero-based is for LIBSVM files, and {path} is a table")
-    given = {role: getattr(setup, role) for role in ("target", "weight", "offset", "exposure")}
-    roles = {role: source.find(text, flag(role)) for role, text in given.items() if text is not None}
-    bins = [_bins(source, text) for text in setup.bins or ()]
+        raise ValueError(f"{flag('zero_based', True)} is for LIBSVM files, and {path} is a table")
+    roles, keys = _columns(source, setup, ROLES), _columns(source, setup, KEYS)
     pairs = _pairs(source, setup.interact or ())
-    named = {role: [name] for role, name in roles.items()}
-    named |= {option: source.find_all(getattr(setup, option) or (), flag(option)) for option in COLUMN_LISTS}
-    named |= {"bins": [name for name, _ in bins], "interact": list(dict.fromkeys(itertools.chain(*pairs)))}
-    uses = _uses(named)
-    keys = {key: source.find(text, flag(key)) for key in KEYS if (text := getattr(setup, key)) is not None}
-    free = [name for name in source.names if name not in uses and name not in keys.values()]
-    if index := [name for name in free if name in source.index]:
+    uses = _uses(source, setup, roles, pairs)
+    unused = [name for name in source.names if name not in uses and name not in keys.values()]
+    if index := [name for name in unused if name in source.index]:
         source.notices.append(f"left out, as pandas' index, unless an option names it: {listing(index)}")
     if "target" not in roles:
-        free = [name for name in free if name not in index]
-        if not free:
+        if not (candidates := [name for name in unused if name not in index]):
             raise ValueError(f"{path} has no column left to be the target")
-        roles["target"] = free[-1]
+        roles["target"] = candidates[-1]
 
+    # A group only identifies rows, unless another option makes a feature of it. A time may carry a trend.
+    groups = {name for key, name in keys.items() if key != "cv_time" and name not in uses}
+    others = {*roles.values(), *groups, *index, *(name for name, own in uses.items() if "drop" in own)}
+    declared = {source.names[k] for k in source.categorical}
+    terms = [
+        _term(name, uses.get(name, {}), name in declared, name in keys.values(), setup)
+        for name in source.names
+        if name not in others
+    ]
     loss = named_loss(setup.loss or "poisson")
     # A binomial's exposure is its trials.
     repeats = ("weight", "exposure") if loss.link == "logit" else ("weight",)
-    typed = {source.names[k] for k in source.categorical}
-    recipe = Recipe(
+    return Recipe(
         source.names,
         source.has_header,
-        Roles(**roles),
-        spelling_of(setup),
-        frozenset(named["categorical"])
-        | {name for name in typed - set(roles.values()) if set(uses.get(name, ())) <= MODIFIERS},
-        dict(bins),
         frozenset(source.unnamed),
-        categorical_target=roles["target"] in typed,
+        spelling_of(setup),
+        Roles(**roles),
+        keys,
+        terms,
+        pairs,
+        categorical_target=roles["target"] in declared,
         match_case=setup.match_case,
-        standardize=not setup.no_standardize,
         intercept=not setup.no_intercept,
-        unpenalised=frozenset(named["unpenalised"] if setup.l2 != 0 or setup.l1 else source.names),
-        rates=setup.exposure is not None and _fits_rates(loss),
-        logged=frozenset(named["log"]),
-        splines=frozenset(named["spline"]),
-        texts=frozenset(named["text"]),
-        interactions=pairs,
-        keys=keys,
-        numeric=frozenset(uses.keys() | keys.values()),
+        # For counts alone, an offset gives the same model, and keeps the loss on the scale of a row.
+        rates=setup.exposure is not None and (loss.dispersed or loss.link != "log"),
         default_penalty=not setup.gives_penalty,
         repeats=() if setup.gives_penalty else tuple(roles[role] for role in repeats if role in roles),
     )
-    # A group only identifies rows, unless another option makes a feature of it. A time may carry a trend.
-    groups = {name for key, name in keys.items() if key != "cv_time"}
-    dropped = {*named["drop"], *index} | (groups - uses.keys() - {roles["target"]})
-    return recipe, {name: k for k, name in enumerate(source.names) if name not in dropped}
 
 
-def _uses(named: dict[str, list[str]]) -> dict[str, list[str]]:
-    """The options that name each column."""
-    uses: dict[str, list[str]] = {}
-    for option, names in named.items():
+def _term(name: str, uses: Mapping[str, Any], declared: bool, is_key: bool, setup: Setup) -> TermSpec:
+    option = next((own for own in uses if own in ENCODERS), None)
+    if declared and uses.keys() <= set(ENCODERS["categorical"].modifiers):
+        option = "categorical"
+    kind = ENCODERS[option] if option else None
+    return TermSpec(
+        name,
+        kind,
+        kind.checked_values(uses.get(option or "", ())) if kind else (),
+        named=bool(uses) or is_key,
+        logged="log" in uses,
+        match_case=setup.match_case,
+        standardize=not setup.no_standardize,
+        intercept=not setup.no_intercept,
+        free="unpenalised" in uses or (setup.l2 == 0 and not setup.l1),
+    )
+
+
+def _columns(source: Source, setup: Setup, options: Iterable[str]) -> dict[str, str]:
+    given = {option: getattr(setup, option) for option in options}
+    return {option: source.find(text, option) for option, text in given.items() if text is not None}
+
+
+def _uses(
+    source: Source, setup: Setup, roles: Mapping[str, str], pairs: list[tuple[str, str]]
+) -> dict[str, dict[str, tuple[Any, ...]]]:
+    """The options that name each column, with the values that they give it."""
+    uses: dict[str, dict[str, tuple[Any, ...]]] = {}
+
+    def add(option: str, names: Iterable[str], values: tuple[Any, ...] = ()) -> None:
         for name in names:
-            for earlier in uses.setdefault(name, []):
-                if option not in COMPATIBLE.get(earlier, ()):
-                    advice = (
-                        "; --loss multinomial makes classes of a target" if option == "categorical" else ""
-                    )
-                    raise ValueError(
-                        f"the column {name!r} is given to both {flag(earlier)} and {flag(option)}{advice}"
-                    )
-            uses[name].append(option)
+            for earlier in uses.setdefault(name, {}):
+                allowed = ENCODERS[earlier].modifiers if earlier in ENCODERS else ()
+                if not (earlier in MODIFIERS or option in allowed or (option == earlier and not values)):
+                    raise ValueError(_conflict(name, earlier, option))
+            uses[name][option] = values
+
+    for role, name in roles.items():
+        add(role, [name])
+    add("drop", source.find_all(setup.drop or (), "drop"))
+    for kind, text, values in setup.terms:
+        add(kind, source.find_all([text], kind), values)
+    for option in MODIFIERS:
+        add(option, source.find_all(getattr(setup, option) or (), option))
+    add("interact", itertools.chain(*pairs))
     return uses
 
 
-def _pairs(source: Source, texts: Iterable[str]) -> list[tuple[str, str]]:
-    """Each text is A:B, or several of these with commas between them. A name may hold either mark."""
+def _conflict(name: str, earlier: str, option: str) -> str:
+    text = f"the column {name!r} is given to both {flag(earlier)} and {flag(option)}"
+    if (earlier, option) == ("target", "categorical"):
+        return f"{text}; {flag('loss', 'multinomial')} makes classes of a target"
+    return text
 
-    def exact(text: str) -> list[str] | None:
-        halves = ([text[:k], text[k + 1 :]] for k, character in enumerate(text) if character == ":")
-        return next((names for names in halves if None not in map(source.position, names)), None)
 
+def _pairs(source: Source, given: Iterable[str | tuple[str, ...]]) -> list[tuple[str, str]]:
     pairs: dict[frozenset[str], tuple[str, str]] = {}
-    for text in (part for listed in texts for part in ([listed] if exact(listed) else listed.split(","))):
-        names = [source.find(name, "--interact") for name in exact(text) or text.split(":")]
+    for texts in (pair for own in given for pair in (_split(source, own) if isinstance(own, str) else [own])):
+        names = [source.find(text, "interact") for text in texts]
         if not len(names) == len(set(names)) == 2:
-            raise ValueError(f"--interact needs two different columns, as in age:sex, not {text!r}")
+            raise ValueError(
+                f"{flag('interact')} needs two different columns, as in age:sex, not {':'.join(texts)!r}"
+            )
         pairs.setdefault(frozenset(names), (names[0], names[1]))
     return list(pairs.values())
 
 
-def _fits_rates(loss: LossTerm) -> bool:
-    """For counts alone, an offset gives the same model, and keeps the loss on the scale of a row."""
-    return loss.dispersed or loss.link != "log"
+def _split(source: Source, listed: str) -> list[tuple[str, ...]]:
+    """A:B, or several of these with commas between them. A name may hold either mark."""
 
+    def exact(text: str) -> tuple[str, ...] | None:
+        halves = ((text[:k], text[k + 1 :]) for k, character in enumerate(text) if character == ":")
+        return next((names for names in halves if None not in map(source.position, names)), None)
 
-def _bins(source: Source, text: str) -> tuple[str, list[float]]:
-    name, _, listed = text.rpartition("=")
-    try:
-        edges = [_edge(edge.strip()) for edge in listed.split(",")]
-    except ValueError:
-        edges = []
-    if not (name and edges and all(a < b for a, b in itertools.pairwise([-math.inf, *edges, math.inf]))):
-        raise ValueError(
-            "--bins needs a column and rising numbers, dates or times, "
-            f"as in age=21,26,31 or sold=2024-01-31, not {text!r}"
-        )
-    return source.find(name, "--bins"), edges
-
-
-def _edge(text: str) -> float:
-    if duration := read_duration(text, "hm"):
-        return duration[0]
-    try:
-        return float(text)
-    except ValueError:
-        return float((date.fromisoformat(text) - FIRST_DAY).days)
+    return [
+        exact(text) or tuple(text.split(":")) for text in ([listed] if exact(listed) else listed.split(","))
+    ]

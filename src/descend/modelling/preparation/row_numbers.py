@@ -18,17 +18,20 @@ SHORT_RUN, LONG_RUN = 20, 200
 DENSE = 0.5
 
 
-def numbers_the_rows(name: str, summary: Summary, is_named: bool) -> bool:
-    """Whole numbers that all differ: under no name or an identifier's, or in a run that counts no time."""
+def numbers_the_rows(name: str, summary: Summary, has_name: bool, is_alone: bool) -> bool:
+    """Whole numbers that all differ: under no name or an identifier's, or in a run that counts no time.
+
+    A run that `is_alone` in its table is what the user wants a line through.
+    """
     if not summary.distinct_whole or summary.unit or summary.missing:
         return False
-    if not is_named:
+    if not has_name:
         return True
     first, last, rows = summary.smallest, summary.largest, summary.rows
     if NAMES_A_TIME.search(name):
         return False
     if NAMES_AN_IDENTIFIER.search(name):
         return rows > 4
-    if first < 0 or rows < DENSE * (last - first) or YEARS[0] <= first <= last <= YEARS[1]:
+    if is_alone or first < 0 or rows < DENSE * (last - first) or YEARS[0] <= first <= last <= YEARS[1]:
         return False
     return rows > LONG_RUN or (rows > SHORT_RUN and first <= rows / 10)

@@ -1,17 +1,18 @@
 """A curved effect of one column, as cubic B-splines (de Boor, 1978)."""
 
 from collections.abc import Iterator
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from msgspec import Meta
 
+from descend.files.flags import flag, option_name
 from descend.files.tables.spelling import value_text
 from descend.files.tables.table import Table
 from descend.files.wording import counted
-from descend.modelling.preparation.encoders import MISSING_NAME, filled_numbers, quantity_name
+from descend.modelling.preparation.numeric import filled_numbers, is_rising, quantity_name
 from descend.modelling.preparation.summary import Summary
-from descend.modelling.preparation.term import Slot, Term
+from descend.modelling.preparation.term import MISSING_NAME, Encoder, Slot, TermSpec
 
 DEGREE = 3
 # The quartiles and both ends: enough for a curve with two or three turns.
@@ -20,32 +21,43 @@ KNOT_QUANTILES = (0.0, 0.25, 0.5, 0.75, 1.0)
 FAR = 0.5
 
 
-class Spline(Term, frozen=True, tag="spline"):
+class Spline(Encoder, frozen=True, tag="spline"):
     """Beyond the outer knots, each function goes on along its tangent. The rest is as for `Numeric`."""
 
-    column: str
     unit: str
     knots: Annotated[list[float], Meta(min_length=2, max_length=100)]
     fill: float
     flagged: bool
     has_baseline: bool  # the functions add up to 1, so then the first has no feature
     logged: bool = False
+    heading: ClassVar[str] = "splines"
+    needs_quantiles: ClassVar[bool] = True
+    modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "numeric", "log")
 
     @classmethod
-    def learn(cls, name: str, summary: Summary, baseline: bool, logged: bool, free: bool) -> Self:
-        """A curve that is `free` of any penalty has no more functions than the column has values."""
+    def learn(cls, spec: TermSpec, summary: Summary) -> Self:
+        """A curve that is free of any penalty has no more functions than the column has values."""
+        name = spec.column
         if not summary.smallest < summary.largest:
-            raise ValueError(f"--spline needs a column of numbers that differ, which {name!r} is not")
+            raise ValueError(f"{flag('spline')} needs a column of numbers that differ, which {name!r} is not")
         knots = np.unique([summary.smallest, *summary.quantiles(KNOT_QUANTILES), summary.largest])
         values = len({value for value, _ in summary.sample})
-        if free and values <= DEGREE:
+        if spec.free and values <= DEGREE:
             raise ValueError(
-                f"--spline: nearly all rows have one of {values} values of {name!r}, "
-                "too few for a curve; give --categorical or --bins"
+                f"{option_name('spline')}: nearly all rows have one of {values} values of {name!r}, "
+                f"too few for a curve; give {flag('categorical')} or {flag('bins')}"
             )
-        if free and values < len(knots) + DEGREE - 1:
+        if spec.free and values < len(knots) + DEGREE - 1:
             knots = knots[np.linspace(0, len(knots) - 1, values - DEGREE + 1).round().astype(int)]
-        return cls(name, summary.unit, knots.tolist(), summary.mean, summary.missing > 0, baseline, logged)
+        return cls(
+            name, summary.unit, knots.tolist(), summary.mean, summary.missing > 0, spec.baseline, spec.logged
+        )
+
+    def describe(self) -> str:
+        return f"{len(self.knots)} knots"
+
+    def is_valid(self) -> bool:
+        return is_rising(self.knots)
 
     @property
     def functions(self) -> int:

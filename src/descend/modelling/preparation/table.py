@@ -21,17 +21,14 @@ from descend.files.tables.source import Source
 from descend.files.tables.spelling import MISSING, Habits, Spelling
 from descend.files.tables.table import Table, read_columns
 from descend.files.wording import Faults, first_few, listing
-from descend.modelling.preparation.encoders import Categories, Numeric, positions_among
-from descend.modelling.preparation.interactions import Factor, Interaction
+from descend.modelling.preparation.categories import Categories, positions_among
+from descend.modelling.preparation.interactions import Interaction
 from descend.modelling.preparation.matching import as_flags, as_levels, as_quantity
 from descend.modelling.preparation.matrix import feature_matrix
-from descend.modelling.preparation.splines import Spline
+from descend.modelling.preparation.registry import AnyEncoder
 from descend.modelling.preparation.term import BASELINE, Term
-from descend.modelling.preparation.words import Words
 
 MOST_NOTICES = 5
-
-Encoder = Factor | Words  # a term of one column
 
 
 class Roles(Struct, frozen=True):
@@ -53,7 +50,7 @@ class TablePreparation(Struct, frozen=True, eq=False, dict=True, tag_field="kind
     spelling: Spelling
     roles: Roles
     labels: list[str]  # the target's categories, if it has words
-    encoders: list[Encoder]
+    encoders: list[AnyEncoder]
     habits: dict[str, Habits] = {}  # of the columns that showed any
     labels_match_case: bool = False
     durations: bool = True  # see `Layout`
@@ -64,12 +61,12 @@ class TablePreparation(Struct, frozen=True, eq=False, dict=True, tag_field="kind
     # MW for mW, 25% for 0.25 whatever training had, and a Parquet file's periods for plain counts.
     literal: bool = False
     # Without an intercept, one free column has a feature for every level. In interactions it has a baseline.
-    contrast: Factor | None = None
+    contrast: AnyEncoder | None = None
     multilabel: ClassVar[bool] = False
 
     @functools.cached_property
     def terms(self) -> list[Term]:
-        factors = {encoder.column: encoder for encoder in self.encoders if isinstance(encoder, Factor)}
+        factors = {encoder.column: encoder for encoder in self.encoders}
         factors |= {self.contrast.column: self.contrast} if self.contrast else {}
         return [*self.encoders, *(Interaction(factors[a], factors[b]) for a, b in self.interactions)]
 
@@ -151,9 +148,7 @@ class TablePreparation(Struct, frozen=True, eq=False, dict=True, tag_field="kind
             table = Table(
                 {name: self._matched(name, own) for name, own in table.columns.items()}, table.places
             )
-        return table.with_logarithms(
-            e.column for e in self.encoders if isinstance(e, Numeric | Spline) and e.logged
-        )
+        return table.with_logarithms(e.column for e in self.encoders if getattr(e, "logged", False))
 
     @functools.cached_property
     def _levels(self) -> dict[str, tuple[list[str], bool]]:
@@ -164,7 +159,7 @@ class TablePreparation(Struct, frozen=True, eq=False, dict=True, tag_field="kind
     @functools.cached_property
     def _as_text(self) -> set[str]:
         """Even where new rows have only numerals."""
-        return {*self._levels, *(e.column for e in self.encoders if isinstance(e, Words))}
+        return {*self._levels, *(e.column for e in self.encoders if e.reads_text)}
 
     def _matched(self, name: str, column: Column) -> Column:
         if name in self._levels:

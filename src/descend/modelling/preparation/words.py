@@ -10,10 +10,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from descend.files.flags import option_name
 from descend.files.tables.spelling import is_blank
 from descend.files.tables.table import Table
+from descend.files.wording import counted
 from descend.modelling.preparation.summary import Summary
-from descend.modelling.preparation.term import Term
+from descend.modelling.preparation.term import Encoder, TermSpec
 
 LONGEST_WORD = 100
 # It cuts a word at every vowel sign or other combining mark.
@@ -25,24 +27,37 @@ FEWEST_ROWS = 2
 MOST_WORDS = 100_000
 
 
-class Words(Term, frozen=True, tag="words"):
+class Words(Encoder, frozen=True, tag="words"):
     """An indicator for each word, in any letter case. Words that training did not keep add nothing."""
 
-    column: str
     words: list[str]
     any_script: bool = False  # models of format 2 keep `OLD_WORD`
+    heading: ClassVar[str] = "text"
+    reads_text: ClassVar[bool] = True
     grouped: ClassVar[bool] = False
+    sums_to_one: ClassVar[bool] = False
+    modifiers: ClassVar[tuple[str, ...]] = ("unpenalised",)
 
     @classmethod
-    def learn(cls, name: str, summary: Summary) -> Self:
+    def why_shrunk(cls, summary: Summary, target: Summary) -> str:
+        return "text"
+
+    @classmethod
+    def learn(cls, spec: TermSpec, summary: Summary) -> Self:
         """With the words of the most rows."""
-        texts, vectoriser = summary.spellings, _vectoriser(None, any_script=True)
+        name, texts, vectoriser = spec.column, summary.spellings, _vectoriser(None, any_script=True)
         if any(map(vectoriser.build_analyzer(), texts)):
             rows = np.array(list(texts.values())) @ vectoriser.fit_transform(texts)
             commonest = np.argsort(-rows, kind="stable")[:MOST_WORDS]
             if len(kept := np.sort(commonest[rows[commonest] >= FEWEST_ROWS])):
                 return cls(name, vectoriser.get_feature_names_out()[kept].tolist(), any_script=True)
-        raise ValueError(f"--text: no word of {name!r} is in {FEWEST_ROWS} rows or more")
+        raise ValueError(f"{option_name('text')}: no word of {name!r} is in {FEWEST_ROWS} rows or more")
+
+    def describe(self) -> str:
+        return counted(self.features, "word")
+
+    def is_valid(self) -> bool:
+        return len(set(self.words)) == len(self.words)
 
     @property
     def features(self) -> int:

@@ -16,9 +16,9 @@ import numpy as np
 from descend.data.block import DENSE_PANEL, Block, Point
 from descend.data.matrix import Frame
 from descend.linalg.hessian import column_frame, symmetric
-from descend.modelling.density import Window
 from descend.modelling.estimability import null_space
-from descend.modelling.goodness import expected_curvatures
+from descend.modelling.inference.density import Window
+from descend.modelling.inference.goodness import expected_curvatures
 from descend.problems.linear import LinearProblem
 from descend.terms import maths
 from descend.terms.loss_term import LossTerm

@@ -32,21 +32,22 @@ class Window(NamedTuple):
 
 
 def window_of(problem: LinearProblem, point: Point) -> Window | str:
-    """For a loss of residuals. A text says why there is none."""
+    """For a loss with no likelihood. A text says why there is none."""
     loss, tau = problem.loss, getattr(problem.loss, "tau", 0.5)
     stride = 1 + problem.rows // SAMPLED_ROWS
-    residuals = np.concatenate(problem.data.total(_residuals, point, stride, passes=0))
+    y, z = np.hstack(problem.data.total(_sampled, point, stride, passes=0))
     share = min(2 * _bandwidth(problem.rows, tau), 1.0)
     window = Window(0.0, 0.0)
-    if not loss.smooth or loss.curvature(0 * residuals, residuals).mean() < share:
+    if loss.of_residual and loss.curvature(y, z).mean() < share:
         # The fit passes through a row for each parameter, which says nothing of the density.
-        residuals = residuals[np.argsort(np.abs(residuals))[problem.shape[-1] // stride :]]
-        if len(residuals) * min(tau, 1 - tau) < FEWEST_IN_TAIL:
+        others = np.argsort(np.abs(z - y))[problem.shape[-1] // stride :]
+        y, z = y[others], z[others]
+        if len(y) * min(tau, 1 - tau) < FEWEST_IN_TAIL:
             return "too few rows lie to each side of the fit"
-        window = Window(float(np.quantile(np.abs(residuals), share)), 0.0)
-        if window.width <= TIED * np.abs(residuals).mean():
+        window = Window(float(np.quantile(np.abs(z - y), share)), 0.0)
+        if window.width <= TIED * np.abs(z - y).mean():
             return "many rows lie exactly on the fit, so the residuals have no density"
-    return window._replace(mean=float(window.curvatures(loss, 0 * residuals, residuals).mean()))
+    return window._replace(mean=float(window.curvatures(loss, y, z).mean()))
 
 
 def _bandwidth(rows: int, tau: float) -> float:
@@ -57,5 +58,7 @@ def _bandwidth(rows: int, tau: float) -> float:
     return (normal.inv_cdf(0.975) ** 2 * shape / rows) ** (1 / 3)
 
 
-def _residuals(block: Block, point: Point, stride: int) -> list[np.ndarray]:
-    return [maths.to_numpy((block.margins(point) - block.y)[block.weights > 0][::stride])]
+def _sampled(block: Block, point: Point, stride: int) -> list[np.ndarray]:
+    """Some rows' targets, and their margins."""
+    counted = block.weights > 0
+    return [np.array([maths.to_numpy(own[counted][::stride]) for own in (block.y, block.margins(point))])]

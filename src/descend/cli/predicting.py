@@ -4,11 +4,11 @@ import io
 from pathlib import Path
 from typing import IO
 
+from descend.cli.csv_output import write_predictions
 from descend.files.parts import Part
 from descend.files.text import NoRows
-from descend.modelling.csv_output import write_predictions
 from descend.modelling.options import Notify, Reading
-from descend.modelling.parts.streaming import in_order, in_parts, open_parts, report
+from descend.modelling.parts.streaming import in_order, in_parts, on_worker, open_parts, report
 from descend.modelling.predictor import Predictor
 from descend.modelling.reading import read_prepared, scored_rows
 from descend.modelling.scores import Tally, as_scored, scores_of, tally
@@ -62,6 +62,7 @@ def _scores_text(model: Predictor, found: list[Tally | str]) -> str:
         return f"no score: {error}"
 
 
+@on_worker
 def _text(
     part: Part, model: Predictor, reading: Reading, keep: list[str]
 ) -> list[tuple[Part, str, list[Tally | str], list[str]]]:

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from descend.modelling.clusters import Clusters
-from descend.modelling.density import Window, window_of
 from descend.modelling.estimability import involved, separating_directions
-from descend.modelling.goodness import Goodness, has_likelihood
+from descend.modelling.inference.clusters import Clusters
+from descend.modelling.inference.density import Window, window_of
+from descend.modelling.inference.goodness import Goodness, has_likelihood
+from descend.modelling.inference.sandwich import Sandwich
 from descend.modelling.predictor import Inference, if_finite
-from descend.modelling.sandwich import Sandwich
 from descend.modelling.scores import targets_and_margins
 from descend.modelling.training import Training
 from descend.problems.linear import LinearProblem
@@ -87,7 +87,7 @@ def _without_errors(reason: str, goodness: Goodness | None = None) -> Inferred:
 def _obstacle(problem: LinearProblem) -> str:
     if not problem.penalty.smooth:
         return "l1 chose the terms, and errors that ignored that choice would be too small"
-    if not (has_likelihood(problem.loss) or problem.loss.of_residual):
+    if problem.loss.classifies and not has_likelihood(problem.loss):
         return f"the {problem.loss.name} loss estimates no probabilities"
     if problem.data.outputs:
         return "they are for models with one margin a row, and this has one for each class or label"

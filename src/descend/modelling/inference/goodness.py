@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from descend.data.block import Block, Point
-from descend.modelling.density import Window
+from descend.modelling.inference.density import Window
 from descend.modelling.predictor import if_finite
 from descend.problems.linear import LinearProblem
 from descend.terms import maths

@@ -1,0 +1,1 @@
+"""How precise a fit is: standard errors, the deviance and the AIC."""
