@@ -152,7 +152,7 @@ def test_merged_cells_stand_in_each_of_their_rows(corner):
         sheet.cell(1, corner + 1, "A title")
         sheet.merge_cells(start_row=1, end_row=2, start_column=corner + 1, end_column=corner + 4)
     assert rows_of("t.xlsx", sheet="2") == [list(frame), *frame.to_numpy().tolist()]
-    assert rows_of("t.xlsx", sheet="2", periods=False)[2][0] == ""  # as an earlier release's model read it
+    assert rows_of("t.xlsx", sheet="2", literal=False)[2][0] == ""  # as an earlier release's model read it
 
 
 TITLES = [["Survey"], ["Unit", "North", "Wave", "", "Status", "final"], ["Source", "payroll"]]

@@ -73,6 +73,21 @@ def separated(rng):
     return {"dose": dose, "x": rng.normal(size=100), "y": dose > 0}
 
 
+def survey(rng):
+    x = rng.normal(size=300)
+    return {"x": x, "w": rng.uniform(500, 1500, 300), "y": rng.logistic(x) > 0}
+
+
+def a_few_large_trials(rng):
+    trials = np.where(np.arange(2000) < 60, 100, 1)
+    return {"x": rng.normal(size=2000), "n": trials, "y": rng.binomial(trials, rng.beta(10, 10, 2000))}
+
+
+def matched_pairs(rng):
+    pair, x = np.repeat(np.arange(100), 2), np.tile([0, 1], 100)
+    return {"pair": pair, "x": x, "y": rng.logistic(1.5 * x + 2 * rng.normal(size=100)[pair]) > 0}
+
+
 BINOMIAL = {"loss": "binomial", "exposure": "n"}
 COVERED = {
     "a precise slope": (lambda rng: linear(rng, 30, noise=0.05), 2, {}),
@@ -86,6 +101,8 @@ COVERED = {
     "a few overdispersed counts": (lambda rng: negative_binomial(rng, 40), 0.5, {"loss": "poisson"}),
     "rates that are no counts": (small_rates, 0.5, {"loss": "poisson"}),
     "overdispersed trials": (beta_binomial, 0.5, BINOMIAL),
+    "a few large trials": (a_few_large_trials, 0, BINOMIAL),
+    "survey weights": (survey, 1, {"weight": "w"}),
     "Huber with a small delta": (lambda rng: linear(rng, 200, 500, 1e4), 500, {"loss": "huber:1"}),
     "Huber on few rows": (lambda rng: linear(rng, 30), 2, {"loss": "huber:1.35"}),
     "a median": (lambda rng: linear(rng, 100, 500, 1e4), 500, {"loss": "quantile:0.5"}),
@@ -99,6 +116,7 @@ WITHHELD = {
     "confounded with shrunk levels": (lambda rng: thin_levels(rng, 0.3), {}, "shrinking of others biases"),
     "under separation": (separated, {}, "l2 shrinks every term"),
     "under separation, with no penalty": (separated, {"l2": 0}, "no standard error"),
+    "matched pairs": (matched_pairs, {"categorical": "pair"}, "too few events"),
     "one treated cluster": (lambda rng: treated_clusters(rng, 1), {"cluster": "site"}, "one cluster"),
     "an extreme quantile": (lambda rng: linear(rng, 200), {"loss": "quantile:0.99"}, "too few rows"),
     "a median of ties": (

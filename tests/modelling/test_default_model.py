@@ -1,11 +1,14 @@
 """With no penalty given, a term that the data determine is free, any other is shrunk, and no unit matters."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from numpy.polynomial import Polynomial
+from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import descend
@@ -111,11 +114,11 @@ def test_more_columns_than_the_rows_bear_are_shrunk(rng, rows, columns, two_clas
 
 def test_a_column_that_repeats_others_gets_nothing(frame):
     model = descend.fit(frame.assign(months=12 * frame.x + 3), "y", drop="shop")
-    np.testing.assert_allclose(
-        model.predict(frame.assign(months=0)), smf.ols("y ~ x + kind", frame).fit().predict()
-    )
+    theirs = smf.ols("y ~ x + kind", frame).fit()
+    np.testing.assert_allclose(model.predict(frame.assign(months=0)), theirs.predict())
     assert shrunk(model) == {"repeats of earlier columns": "months"} and model.fit.status == "certified"
-    assert terms(model).std_error.dropna().index.tolist() == ["kind=b", "kind=c"]
+    np.testing.assert_allclose(terms(model).std_error[["intercept", "kind=b", "kind=c", "x"]], theirs.bse)
+    assert np.isnan(terms(model).std_error["months"])
 
 
 @pytest.mark.parametrize("loss", ["logistic", "binomial", "poisson", "tweedie:1.5", "multinomial"])
@@ -172,8 +175,9 @@ def test_weights_are_repeated_rows(frame, rng, options):
     np.testing.assert_allclose(weighted.coef, repeated.coef, atol=1e-4)
 
 
-def test_weights_that_add_up_to_one_only_compare_the_rows(frame):
-    weighted = descend.fit(frame.assign(share=1 / ROWS), "y", weight="share")
+@pytest.mark.parametrize("weight", [1 / ROWS, 1234.5])
+def test_fractional_weights_only_compare_the_rows(frame, weight):
+    weighted = descend.fit(frame.assign(share=weight), "y", weight="share")
     np.testing.assert_allclose(weighted.coef, descend.fit(frame, "y").coef, atol=1e-3)
 
 
@@ -210,17 +214,24 @@ def test_whole_numbers_that_thin_out_are_no_classes(rng, rows, first, loss, opti
     assert descend.fit(tmp_path / "t.csv", **options).loss.name == loss
 
 
-def test_three_falling_numbers_from_zero_need_a_loss(rng):
+@pytest.mark.parametrize("rows", [[300, 80, 20], [23, 33, 25, 11, 9]])
+def test_numbers_that_may_be_counts_or_classes_need_a_loss_or_a_telling_name(rng, rows):
+    x, y = rng.normal(size=sum(rows)), np.repeat(np.arange(len(rows)), rows)
+    assert descend.fit({"x": x, "class": y}).loss.name == "multinomial"
     with pytest.raises(ValueError, match="counts or classes; give loss='poisson' or loss='multinomial'"):
-        descend.fit({"x": rng.normal(size=400), "y": np.repeat([0, 1, 2], [300, 80, 20])})
+        descend.fit({"x": x, "y": y})
 
 
 @pytest.mark.parametrize(
     ("name", "values", "kept"),
     [
         ("record", np.arange(1, 101), False),
-        ("Lfd", np.arange(5001, 5301), False),
+        ("Lfd. Nr.", np.arange(5001, 5301), False),
         ("CustomerId", 17 * np.arange(12), False),
+        ("serial", 1000 + 10 * np.arange(50), False),
+        ("time_id", np.arange(50), False),
+        ("price_index", 17 * np.arange(50), True),
+        ("DayOfYear", np.arange(1, 301), True),
         ("Jahr", np.arange(1700, 2001), True),
         ("week", np.arange(1, 101), True),
         ("dose", np.arange(1, 13), True),
@@ -254,7 +265,10 @@ def test_a_free_spline_has_no_more_functions_than_values(rng):
     np.testing.assert_allclose(model.predict(frame), frame.groupby("grade").y.transform("mean"), atol=1e-6)
     assert terms(model).std_error.count() == 5
     with pytest.raises(ValueError, match="one of 3 values of 'grade'"):
-        descend.fit(frame[frame.grade < 3], spline="grade")
+        descend.fit(frame[frame.grade < 3], spline="grade", l2=0)
+    assert shrunk(descend.fit(frame[frame.grade < 3], spline="grade")) == {
+        "curves of too few values": "grade"
+    }
 
 
 def test_a_dict_is_refused_where_its_values_would_be_lost(frame):
@@ -271,3 +285,59 @@ def test_a_point_with_every_level_keeps_its_margins_among_baselines(frame, rng):
     x = rng.normal(size=old.problem.shape)
     moved = with_baselines(x, new.preparation, new.shrinkage.exempt, True)
     np.testing.assert_allclose(new.examples.X @ moved[:-1] + moved[-1], old.examples.X @ x[:-1] + x[-1])
+
+
+def test_a_run_under_another_name_is_left_out_unless_it_predicts(rng):
+    frame = {"turn": np.arange(1, 101), "z": rng.normal(size=100)}
+    with pytest.warns(UserWarning, match=r"row numbers .*: turn"):
+        descend.fit(frame | {"y": rng.normal(size=100)})
+    with pytest.raises(ValueError, match=r"give drop='turn' if .* or numeric='turn' if"):
+        descend.fit(frame | {"y": np.repeat(["no", "yes"], 50)})
+
+
+def test_a_product_of_curves_is_shrunk_where_rows_are_few():
+    frame = load_diabetes(as_frame=True, scaled=False).frame
+    model = descend.fit(frame[:330], spline=["bmi", "s5"], interact=[("bmi", "s5")])
+    assert "bmi:s5" in shrunk(model)["terms that rest on too few rows"]
+    assert model.score(frame[330:])["RMSE"] < 60
+
+
+def test_many_columns_that_nearly_separate_are_shrunk():
+    frame = load_breast_cancer(as_frame=True).frame.iloc[:, [*range(20), -1]]
+    model = descend.fit(frame, validate=0.25)
+    assert list(shrunk(model)) == ["terms that rest on too few rows"]
+    assert float(re.search(r"log loss ([\d.]+)", str(model))[1]) < 0.4
+
+
+def test_large_effects_of_thin_levels_do_not_drown_a_paired_difference(rng):
+    subject, treated = np.repeat(np.arange(25), 2), np.tile([0, 1], 25)
+    y = 15 * rng.normal(size=25)[subject] + 2 * treated + rng.normal(size=50)
+    found = terms(descend.fit({"subject": subject, "treated": treated, "y": y}, categorical="subject"))
+    differences = y[1::2] - y[::2]
+    assert found.std_error["treated"] == pytest.approx(differences.std(ddof=1) / 5, rel=0.15)
+
+
+def test_a_cubic_in_the_year_repeats_nothing(rng):
+    year = np.arange(1990, 2020.0)
+    y = ((year - 2005) / 10) ** 3 + 0.1 * rng.normal(size=30)
+    frame = {"year": year, "square": year**2, "cube": year**3, "y": y}
+    np.testing.assert_allclose(descend.fit(frame).predict(frame), Polynomial.fit(year, y, 3)(year), atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+def test_rare_events_at_one_middle_dose_separate_nothing(loss):
+    rows = np.arange(2000)
+    model = descend.fit({"dose": rows // 500, "y": 1 * (abs(rows - 600) < 3)}, loss=loss)
+    assert not shrunk(model) and terms(model).std_error.notna().all()
+
+
+@pytest.mark.parametrize("noise", [0, 1e-12, 1e-9])
+def test_a_nearly_exact_line_keeps_its_slope(rng, noise):
+    x = rng.normal(size=100)
+    model = descend.fit({"x": x, "y": 2 * x + 1 + noise * rng.normal(size=100)})
+    assert model.fit.status == "certified" and terms(model).coef["x"] == pytest.approx(2)
+
+
+def test_sdca_gets_the_l2_that_it_needs(frame):
+    model = descend.fit(frame, "y", drop="shop", method="sdca")
+    assert (model.fit.status, model.fit.l2) == ("certified", 1 / ROWS)

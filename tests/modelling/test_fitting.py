@@ -281,7 +281,7 @@ def test_a_users_loss_is_fitted_with_errors_and_is_not_saved(frame):
     np.testing.assert_allclose(model.predict(frame), squares.predict(frame), rtol=1e-5)
     errors = (fit.summary("robust").to_dict()["std_error"] for fit in (model, squares))
     np.testing.assert_allclose(*errors, rtol=1e-4)
-    assert model.fit.status == "certified" and model.score(frame)
+    assert (model.fit.status, model.fit.l2) == ("certified", 0) and model.score(frame)
     for saving in (lambda: model.save("model"), lambda: descend.fit(frame, loss=own, output="model")):
         with pytest.raises(ValueError, match="own loss cannot be saved"):
             saving()

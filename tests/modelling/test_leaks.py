@@ -9,8 +9,8 @@ from sklearn import datasets
 
 import descend
 from descend.files.tables.frames import with_target
+from descend.modelling.keywords import parsed
 from descend.modelling.leaks import without_origin
-from descend.modelling.options import Setup
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -31,7 +31,10 @@ def outcome(frame, targets, **options):
     """The columns that are dropped, or the refusal."""
     columns, _, _ = with_target(frame, targets)
     try:
-        return without_origin(columns, getattr(targets, "name", None), Setup(**options), print).drop or []
+        return (
+            without_origin(columns, getattr(targets, "name", None), parsed(options, False)[0], print).drop
+            or []
+        )
     except ValueError as error:
         return str(error)
 

@@ -106,7 +106,7 @@ def test_parts_agree_on_centuries_codes_and_row_numbers():
     for k in range(6):
         table[10 * k : 10 * k + 10].to_csv(f"parts/{k}.csv")
     assert_same("whole.csv", "parts")
-    assert descend.load_model("many").preparation.features == 1 + 3 + 2
+    assert descend.load_model("many").preparation.features == 1 + 2 + 2
 
 
 def write_libsvm():

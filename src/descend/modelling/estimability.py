@@ -16,18 +16,23 @@ from descend.terms.loss_term import LossTerm
 from descend.terms.maths import Values
 from descend.terms.multinomial import softmax
 
-# Others repeat a column if they leave only this share of its variance. Much nearer, rounding hides a proof.
-ALIASED = 1e-10
+# Others repeat a column if they leave only this share of its variance. Any nearer, rounding hides a proof.
+ALIASED = 1e-12
 # A coefficient with more than this share of its square in a null space is not determined.
 INVOLVED = 1e-10
-# An outcome counts as certain within this probability. A few Newton steps take a separated row past it.
-CERTAIN = 0.01
+# An outcome is ruled out below this share of its mean rate. A few Newton steps take a separated row past it.
+RULED_OUT = 0.02
+# With fewer, logistic coefficients are biased and their intervals too narrow.
+EVENTS_PER_PARAMETER = 5
 
 
-def aliased(problem: LinearProblem, columns: np.ndarray) -> np.ndarray:
-    """Those that the intercept and the earlier ones repeat, as R finds them: by elimination in order."""
-    side = len(columns) + problem.intercept
-    (gram,) = problem.data.total(_plain_gram, columns, _frame(problem, columns))
+def aliased_and_variances(problem: LinearProblem, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that the intercept and earlier ones repeat, found as R does by elimination in order.
+
+    And for each column, the variance of its least-squares coefficient on one row's worth of unit noise.
+    """
+    side, frame = len(columns) + problem.intercept, _frame(problem, columns)
+    (gram,) = problem.data.total(_plain_gram, columns, frame)
     order = np.roll(np.arange(side), problem.intercept)
     gram = symmetric(gram, np.ones(side))[np.ix_(order, order)]
     lower = np.zeros((side, side))
@@ -35,7 +40,25 @@ def aliased(problem: LinearProblem, columns: np.ndarray) -> np.ndarray:
         remainder = gram[k:, k] - lower[k:, :k] @ lower[k, :k]
         if remainder[0] > ALIASED:
             lower[k:, k] = remainder / np.sqrt(remainder[0])
-    return columns[lower.diagonal()[problem.intercept :] == 0]
+    kept, variances = lower.diagonal() > 0, np.zeros(side)
+    variances[kept] = np.square(np.linalg.inv(lower[np.ix_(kept, kept)])).sum(axis=0)
+    return columns[~kept[problem.intercept :]], variances[problem.intercept :] * frame[1] ** 2
+
+
+def event_share(problem: LinearProblem) -> float:
+    """Under a logit link, the mean share of the outcomes other than the commonest."""
+    shares = np.atleast_1d(_mean_rates(problem))
+    if len(shares) == 1:
+        shares = np.append(shares, 1 - shares)
+    return float((1 - shares.max()) / (len(shares) - 1))
+
+
+def _mean_rates(problem: LinearProblem) -> np.ndarray:
+    """Of each output's outcome."""
+    rates = np.exp(problem.best_intercept())
+    if problem.loss.link == "log":
+        return rates
+    return rates / rates.sum() if problem.loss.per_class else rates / (1 + rates)
 
 
 def separated(problem: LinearProblem, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -47,13 +70,15 @@ def separated(problem: LinearProblem, x: np.ndarray, columns: np.ndarray) -> np.
 def separating_directions(problem: LinearProblem, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """As columns: the directions that move only rows whose outcome is certain.
 
-    Under a logit link these rows are found from the fit (Albert and Anderson, 1984). Under a log link they
-    are those whose target is 0 (Santos Silva and Tenreyro, 2010).
+    See Albert and Anderson (1984) and, for a log link, Santos Silva and Tenreyro (2010).
     """
     loss, point, side = problem.loss, problem.point(x), len(columns) + problem.intercept
-    if loss.link == "identity" or not problem.data.total(_certain_rows, loss, point, passes=0):
+    if loss.link == "identity" or not len(columns):
         return np.empty((side, 0))
-    uppers = problem.data.total(_uncertain_grams, loss, point, columns, _frame(problem, columns))
+    rates = _mean_rates(problem)
+    if not problem.data.total(_certain_rows, loss, point, rates, passes=0):
+        return np.empty((side, 0))
+    uppers = problem.data.total(_uncertain_grams, loss, point, rates, columns, _frame(problem, columns))
     grams = [symmetric(upper, np.ones(side)) for upper in uppers]
     if not loss.per_class:
         return np.hstack([null_space(gram, ALIASED) for gram in grams])
@@ -88,26 +113,26 @@ def _plain_gram(block: Block, columns: np.ndarray, frame: Frame) -> tuple[np.nda
     return _grams(block, [block.weights], columns, frame)
 
 
-def _uncertain(block: Block, loss: LossTerm, point: Point) -> Values:
+def _uncertain(block: Block, loss: LossTerm, point: Point, rates: np.ndarray) -> Values:
     """For each row and output, whether the loss still resists a move of the margin."""
-    y = block.y
-    if loss.link == "log":
-        return y > 0
+    y, z, usual = block.y, block.margins(point), maths.like(block.weights, np.atleast_1d(rates))
     if loss.per_class:
-        return softmax(block.margins(point)) > CERTAIN
+        return softmax(z) > RULED_OUT * usual
+    if loss.link == "log":
+        return (y > 0) | (maths.exp(z) > RULED_OUT * usual)
     is_proportion = (y > 0) & (y < 1)
-    return is_proportion | (abs(loss.derivative(y, block.margins(point))) > CERTAIN)
+    return is_proportion | (abs(loss.derivative(y, z)) > RULED_OUT * maths.where(y > 0, 1 - usual, usual))
 
 
-def _certain_rows(block: Block, loss: LossTerm, point: Point) -> int:
-    return int((~_uncertain(block, loss, point)).sum())
+def _certain_rows(block: Block, loss: LossTerm, point: Point, rates: np.ndarray) -> int:
+    return int((~_uncertain(block, loss, point, rates)).sum())
 
 
 def _uncertain_grams(
-    block: Block, loss: LossTerm, point: Point, columns: np.ndarray, frame: Frame
+    block: Block, loss: LossTerm, point: Point, rates: np.ndarray, columns: np.ndarray, frame: Frame
 ) -> tuple[np.ndarray, ...]:
     """One for each output or, under softmax, for each pair of classes."""
-    uncertain, y = _uncertain(block, loss, point).reshape(len(block), -1), block.y
+    uncertain, y = _uncertain(block, loss, point, rates).reshape(len(block), -1), block.y
     if loss.per_class:
         pairs = itertools.combinations(range(uncertain.shape[1]), 2)
         counted = [((y == k) & uncertain[:, other]) | ((y == other) & uncertain[:, k]) for k, other in pairs]

@@ -51,7 +51,8 @@ def fit_model(data: Data, setup: Setup, job: Job, notify: Notify, show: Notify |
     split = [job.validate, job.seed] if isinstance(job.validate, float) else None
     saved = Checkpoint(job.checkpoint, data, setup, validate=split) if job.checkpoint else None
     with using_threads(job.threads):
-        training = read_training(data, setup, notify, inform, job.validate, job.seed, job.cv is not None)
+        penalised = job.cv is not None or getattr(job.method, "name", str(job.method).lower()) == "sdca"
+        training = read_training(data, setup, notify, inform, job.validate, job.seed, penalised)
     charts: list[Chart] = []
     if job.cv is not None:
         training, charts = tuned(training, job.cv, job, notify, inform, progress)

@@ -3,6 +3,7 @@
 import bisect
 import collections
 import itertools
+import re
 
 import numpy as np
 
@@ -12,20 +13,19 @@ from descend.files.flags import flag, option_name
 from descend.files.libsvm_tokens import NUMBER
 from descend.files.wording import label_text, listing
 from descend.modelling.preparation.categories import positions_among
+from descend.modelling.preparation.recipe import Recipe
 from descend.terms.loss_term import LossTerm
 
 # Whole numbers measure something if there are more different ones than this, or they lie further apart.
 FEW_CLASSES, CODE_SPAN = 20, 999
 # They do too if the largest has at most this share of the commonest's rows, and on the way down to it none
-# has more rows than an earlier one by this many standard deviations.
+# has more rows than an earlier one by this many standard deviations. Up to twice that share, it is open.
 THIN_END, CHANCE_RISE = 0.25, 3.0
+NAMES_A_CLASS = re.compile("(class|label|type|category|species)$", re.IGNORECASE)
 
 
-def default_loss(data: Examples, rows: int, categorical: bool | None = None) -> str:
-    """`data` has each different label of all the `rows`.
-
-    `categorical` is whether a table declares them so. It is None for a LIBSVM file, whose labels are codes.
-    """
+def default_loss(data: Examples, rows: int, recipe: Recipe | None = None) -> str:
+    """`data` has each different label of all the `rows`. Without a table's `recipe`, few labels are codes."""
     if are_lists(data.y):
         return "logistic"
     y = given_labels(data)
@@ -37,9 +37,9 @@ def default_loss(data: Examples, rows: int, categorical: bool | None = None) -> 
         return "multinomial"
     few_and_repeated = len(distinct) <= min(FEW_CLASSES, (rows + 1) / 2)
     are_codes = few_and_repeated and (y == np.round(y)).all() and y.min() >= y.max() - CODE_SPAN
-    if are_codes and categorical is False:
+    if are_codes and recipe and not (recipe.categorical_target or NAMES_A_CLASS.search(recipe.roles.target)):
         are_codes = not _thin_out(data, y)
-    return "multinomial" if categorical or are_codes else "squared"
+    return "multinomial" if are_codes or (recipe and recipe.categorical_target) else "squared"
 
 
 def _thin_out(data: Examples, y: np.ndarray) -> bool:
@@ -47,19 +47,20 @@ def _thin_out(data: Examples, y: np.ndarray) -> bool:
     values, codes = np.unique(y, return_inverse=True)
     masses = np.bincount(codes, data.weights)
     rows = masses * max(len(y) / masses.sum(), 1.0)
-    if rows[-1] > THIN_END * rows.max():
-        return False
-    if len(values) == 3:
-        if values.tolist() == [0, 1, 2] and rows[0] > rows[1] > rows[2]:
-            raise ValueError(
-                f"{data.places.path}: the target is 0, 1 or 2, which may be counts or classes; "
-                f"give {flag('loss', 'poisson')} or {flag('loss', 'multinomial')}"
-            )
-        return False
-    rest = rows[1:]  # counts often have a peak of zeros too
+    rest, end = rows[1:], rows[-1] / rows.max()  # counts often have a peak of zeros too
     falling = rest[rest.argmax() :]
     lowest = np.minimum.accumulate(falling)
-    return bool((falling - lowest <= CHANCE_RISE * np.sqrt(falling + lowest)).all())
+    if end > 2 * THIN_END or (falling - lowest > CHANCE_RISE * np.sqrt(falling + lowest)).any():
+        return False
+    if len(values) > 3 and end <= THIN_END:
+        return True
+    by_chance = rows.max() - rows[-1] <= CHANCE_RISE * np.sqrt(rows.max() + rows[-1])
+    if values[0] == 0 and not by_chance and (len(values) > 3 or (values[-1] == 2 and end <= THIN_END)):
+        raise ValueError(
+            f"{data.places.path}: the target runs from 0 to {values[-1]:g}, and may be counts or classes; "
+            f"give {flag('loss', 'poisson')} or {flag('loss', 'multinomial')}"
+        )
+    return False
 
 
 def numeric_target(data: Examples, loss: LossTerm) -> np.ndarray:

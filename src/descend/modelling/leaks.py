@@ -56,6 +56,8 @@ def without_origin(columns: dict[Any, Any], targets_name: Any, setup: Setup, not
     if isinstance(targets_name, str) and targets_name in columns:
         name = source.names[list(columns).index(targets_name)]
         origins = {name: _by_name(_read(source, [name], spelling)[name], y)} if name in features else {}
+        others = _by_values(columns, source, features, y, spelling)
+        origins = {other: origin for other, origin in others.items() if origin.plain} | origins
     else:
         origins = _by_values(columns, source, features, y, spelling)
     if not origins or len(origins) == len(features):  # the user cannot mean to fit without any column

@@ -70,8 +70,8 @@ class Model(Predictor):
     def summary(self, cov: str | None = None) -> ModelSummary:
         """Each term in its original units, with its standard error and interval. It prints as a table.
 
-        cov: "model", the default, trusts the loss's distribution, and "robust" does not. For a model that
-            was fitted with `cluster`, robust errors are by cluster, and are the default.
+        cov: "model" trusts the loss's distribution, and "robust" does not. The default is "model" unless
+            the data contradict it. After a fit with `cluster`, robust errors are by cluster, and the default.
         """
         return ModelSummary(self, cov)
 

@@ -5,18 +5,22 @@ import numpy as np
 from descend.data.block import Block, Point
 from descend.files.wording import listing
 from descend.modelling.options import Setup
+from descend.modelling.preparation.summary import fractions
 from descend.modelling.reading import Learnt
 from descend.problems.linear import LinearProblem
+from descend.terms import maths
 from descend.terms.loss_term import LossTerm
 
 
 def row_count(problem: LinearProblem, mass: float) -> float:
-    """Weights repeat their rows, unless they add up to less than the rows. Then they only compare them."""
-    return max(mass, problem.data.total(_weighted_rows, passes=0))
+    """Whole weights, which add up to `mass`, repeat their rows. Others only compare them."""
+    rows, fractional = problem.data.total(_weighted_rows, mass, passes=0)
+    return mass if mass and not fractional else rows
 
 
-def _weighted_rows(block: Block) -> int:
-    return int((block.weights > 0).sum())
+def _weighted_rows(block: Block, mass: float) -> tuple[int, int]:
+    weights = maths.to_numpy(block.weights)
+    return int(np.count_nonzero(weights)), fractions(mass * weights)
 
 
 def default_l2(problem: LinearProblem, count: float) -> float:

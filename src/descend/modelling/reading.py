@@ -26,6 +26,7 @@ from descend.modelling.preparation.kinds import is_identifier, is_numeric
 from descend.modelling.preparation.learning import learn_preparation
 from descend.modelling.preparation.libsvm import LibsvmLayout
 from descend.modelling.preparation.recipe import ROLES, Recipe, recipe_for, spelling_of
+from descend.modelling.preparation.row_numbers import check_unrelated, numbers_the_rows
 from descend.modelling.preparation.summary import Summary, summarise
 from descend.modelling.preparation.table import Roles, TablePreparation
 from descend.modelling.splitting import Keys, read_keys, split
@@ -82,7 +83,12 @@ def learn_from(given: Data, setup: Setup, share: float | None, seed: int, notify
         kept, held = split(len(table.places), share, seed, keys)
         table, held_table, keys = table.take(kept), table.take(held), _taken(keys, kept)
 
-    preparation, notes, shrunk = learn_table(path, summaries_of(table, recipe), recipe, setup)
+    summaries = summaries_of(table, recipe)
+    preparation, notes, shrunk = learn_table(path, summaries, recipe, setup)
+    settled = {encoder.column for encoder in preparation.encoders} | recipe.unnamed
+    for name in (term.column for term in recipe.terms if term.column not in settled):
+        if numbers_the_rows(name, summaries[name], has_name=True, is_alone=False):
+            check_unrelated(name, table, recipe.roles.target)
     data = _labelled(preparation, table, setup, notify)
     held_out = None if held_table is None else _labelled(preparation, held_table, setup, notify)
     return Learnt(preparation, data, len(data.y), mass_of(data), notes, recipe, shrunk, held_out, keys)

@@ -48,7 +48,7 @@ class Training:
     def settled(
         self, solve: Callable[["Training", Callable[[Row], bool] | None], Result]
     ) -> tuple["Training", Result]:
-        """With its fit. The default penalty grows until a fit shows no further term to be undetermined.
+        """With its fit. The default penalty changes until a fit shows no need for that.
 
         `solve` also takes a callback for `minimize`.
         """
@@ -109,12 +109,12 @@ def read_training(
     inform: Notify,
     validate: Any = None,
     seed: int = 0,
-    tuned: bool = False,
+    penalised: bool = False,
 ) -> Training:
     """Set up the problem that the options describe, and say what was chosen.
 
     `validate` is other data, or a share of the rows to draw with `seed`, that becomes `held_out`.
-    `tuned` is for a penalty that cross-validation will scale, and that so acts on every term.
+    `penalised` puts the default l2 on every term, as cross-validation and SDCA need.
     """
     loss = _given_loss(setup)  # a misspelling is found before a long read
     if setup.group_levels and not setup.l1:
@@ -122,11 +122,10 @@ def read_training(
     if setup.cv_group is not None and setup.cv_time is not None:
         raise ValueError(f"rows are held out by {flag('cv_group')} or by {flag('cv_time')}, not by both")
     share = validate if isinstance(validate, int | float) else None
-    as_penalised = replace(setup, l2=1.0) if tuned and setup.l2 is None else setup
+    as_penalised = replace(setup, l2=1.0) if penalised and setup.l2 is None else setup
     learnt = _learn(given, as_penalised, share, seed, notify)
     preparation, data = learnt.preparation, learnt.data
-    declared = None if learnt.recipe is None else learnt.recipe.categorical_target
-    loss = loss or named_loss(labels.default_loss(data, learnt.rows, declared))
+    loss = loss or named_loss(labels.default_loss(data, learnt.rows, learnt.recipe))
     classes, y = _target(data, loss)
     if setup.positive is not None:
         classes, y = labels.with_positive(setup.positive, classes, y)
@@ -178,9 +177,9 @@ def _penalised(
         has_unit = recipe is not None and recipe.rates and problem.loss.dispersed
         count = row_count(problem, 0.0 if has_unit else learnt.mass)
         if recipe and recipe.default_penalty and isinstance(learnt.preparation, TablePreparation):
-            shrinkage = Shrinkage.before_fitting(
-                problem, learnt.preparation, recipe.free, learnt.shrunk, count
-            )
+            exempt = learnt.preparation.features_of(recipe.free)
+            shrinkage = Shrinkage(problem, learnt.preparation, learnt.mass, count, exempt)
+            shrinkage = shrinkage.before_fitting(learnt.shrunk)
             return shrinkage.problem, shrinkage
         l2 = default_l2(problem, count)
     penalised = penalised_features(learnt, setup)

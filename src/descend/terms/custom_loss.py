@@ -93,6 +93,10 @@ class Loss(LossTerm):
             ends = np.where(found[0] > found[1], ends, np.where(np.isnan(found), ends, found))
         return ends
 
+    def slack(self, y: np.ndarray, u: np.ndarray, usual: Any) -> np.ndarray:
+        # The end of an unbounded domain is only as far as `FAR` reaches, and moves that long would swamp u.
+        return np.minimum(super().slack(y, u, usual), usual)
+
     def check_targets(self, y: np.ndarray) -> None:
         """Try the functions on some targets: a wrong derivative or conjugate would certify falsely."""
         y = y.ravel()

@@ -13,19 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from descend.modelling.estimability import involved, separating_directions
+from descend.modelling.estimability import EVENTS_PER_PARAMETER, event_share, involved, separating_directions
 from descend.modelling.inference.clusters import Clusters
 from descend.modelling.inference.density import Window, window_of
 from descend.modelling.inference.goodness import Goodness, has_likelihood
-from descend.modelling.inference.sandwich import Sandwich
+from descend.modelling.inference.sandwich import MOST_FEATURES, Sandwich
 from descend.modelling.predictor import Inference, if_finite
 from descend.modelling.scores import targets_and_margins
+from descend.modelling.shrinkage import FEW_FEATURES
 from descend.modelling.training import Training
 from descend.problems.linear import LinearProblem
 from descend.solve.result import Result, Status
 
-# Errors take a few matrices of this side, which beyond it would cost more than most fits.
-MOST_FEATURES = 1000
 # In standard errors. The interval of a term that the shrinking of others moves further would miss too often.
 MOST_BIAS = 0.75
 # For each parameter. With more, leverages are too small to be worth their pass, and HC0 stands for HC3.
@@ -69,12 +68,18 @@ def infer(training: Training, result: Result, cross_validated: bool = False) -> 
     window = None if has_likelihood(loss) else window_of(problem, point)
     if isinstance(window, str):
         return _without_errors(window)
-    sandwich = Sandwich(problem, point, training.mass, window)
+    sandwich = Sandwich(
+        problem, point, training.mass, window, training.shrinkage.aliased if training.shrinkage else False
+    )
     goodness = Goodness(problem, point, training.mass, sandwich.parameters, window)
     if cross_validated:
         return _without_errors("cross-validation chose the penalty from the same rows", goodness)
     if np.all(problem.l2):
         return _without_errors("l2 shrinks every term, and intervals would miss its bias", goodness)
+    if training.shrinkage and loss.link == "logit" and sandwich.penalty.any():
+        events = training.shrinkage.count * event_share(problem)
+        if sandwich.parameters > max(events / EVENTS_PER_PARAMETER, FEW_FEATURES + 1):
+            return _without_errors("too few events for so many levels bias every term", goodness)
     if np.isnan(goodness.dispersion):
         return _without_errors("the model has as many parameters as rows")
     return _with_errors(training, result, sandwich, goodness, window)

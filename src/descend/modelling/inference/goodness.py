@@ -1,22 +1,39 @@
 """The deviance, the dispersion and the AIC of a generalised linear model (McCullagh and Nelder, 1989)."""
 
-from typing import Any
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from descend.data.block import Block, Point
 from descend.modelling.inference.density import Window
 from descend.modelling.predictor import if_finite
+from descend.modelling.preparation.summary import fractions
 from descend.problems.linear import LinearProblem
 from descend.terms import maths
 from descend.terms.loss_term import LossTerm
 
 # Below this, intervals that take the dispersion for 1 still cover 93%.
 HARMLESS_DISPERSION = 1.15
+# For each of two tests, so that true counts seldom lose their classical errors.
+SIGNIFICANCE = 0.025
 
 
 def has_likelihood(loss: LossTerm) -> bool:
     return loss.link != "identity" or loss.dispersed
+
+
+class _Sums(NamedTuple):
+    """Over the rows."""
+
+    rows: int
+    deviance: float
+    pearson: float
+    fractions: int  # among the targets
+    fractional_totals: int  # among the targets times their weights
+    information: float
+    squares: np.ndarray  # of the weighted slopes, and of the weighted information
+    repeated_squares: np.ndarray  # likewise, if weights repeat their rows
 
 
 class Goodness:
@@ -27,12 +44,11 @@ class Goodness:
     ) -> None:
         self.problem, self.mass, self.parameters = problem, mass, parameters
         self.has_scale = problem.loss.dispersed or window is not None
-        sums = problem.data.total(_sums, problem.loss, point, mass, window)
-        self.rows, self.deviance, self.pearson, fractions, fractional_totals = sums
-        # Beside a whole count, a weight repeats the row. Beside a mean, it is what the mean was taken over.
-        repeated = not (self.has_scale or fractions)
-        self.residual_degrees = (max(mass, self.rows) if repeated else self.rows) - parameters
-        self.are_counts = not (fractions and fractional_totals)
+        self._sums = sums = _Sums(*problem.data.total(_sums, problem.loss, point, mass, window))
+        self.rows, self.deviance, self.pearson = sums[:3]
+        # Beside a whole count, a whole weight repeats the row. Beside a mean, it is what that was taken over.
+        self._repeats = not (self.has_scale or sums.fractions or sums.fractional_totals)
+        self.residual_degrees = (max(mass, self.rows) if self._repeats else self.rows) - parameters
 
     @property
     def pearson_dispersion(self) -> float:
@@ -44,12 +60,14 @@ class Goodness:
 
     def contradicts_counts(self) -> bool:
         """For Poisson and binomial targets: whether they are no counts, or vary more than counts would."""
-        from scipy.special import chdtrc
-
-        if self.has_scale or self.problem.loss.classifies:
-            return False
-        is_significant = chdtrc(self.residual_degrees, self.pearson) < 0.05
-        return not self.are_counts or (self.pearson_dispersion > HARMLESS_DISPERSION and is_significant)
+        sums = self._sums
+        if self.has_scale or sums.fractional_totals:
+            return not self.has_scale
+        # Pearson's estimate weighs rows alike, though a few large ones may hold most of the information.
+        slopes, curvatures = sums.repeated_squares if self._repeats else sums.squares
+        by_information = slopes / sums.information, sums.information**2 / curvatures
+        estimates = (self.pearson_dispersion, self.residual_degrees), by_information
+        return not self.problem.loss.classifies and any(itertools.starmap(_is_overdispersed, estimates))
 
     def figures(self) -> dict[str, Any]:
         """The AIC does not count the dispersion as a parameter."""
@@ -67,25 +85,33 @@ class Goodness:
         }
 
 
+def _is_overdispersed(dispersion: float, degrees: float) -> bool:
+    from scipy.special import chdtrc
+
+    return dispersion > HARMLESS_DISPERSION and chdtrc(degrees, degrees * dispersion) < SIGNIFICANCE
+
+
 @np.errstate(all="ignore")
 def _sums(block: Block, loss: LossTerm, point: Point, mass: float, window: Window | None) -> tuple[Any, ...]:
     y, z, shares = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
     weights, slopes = mass * shares, loss.derivative(y, z)
-    expected = window.mean if window else expected_curvatures(loss, y, z)
-    squares = np.where(slopes == 0, 0.0, slopes**2 / expected)
-    fractions = _fractions(y[weights > 0])
-    totals = fractions and _fractions(weights * y)
-    return np.count_nonzero(weights), 2 * weights @ loss.value(y, z), weights @ squares, fractions, totals
+    expected = window.mean + 0 * y if window else expected_curvatures(loss, y, z)
+    squares = np.array([slopes, expected]) ** 2
+    return (
+        np.count_nonzero(weights),
+        2 * weights @ loss.value(y, z),
+        weights @ np.where(slopes == 0, 0.0, squares[0] / expected),
+        fractions(y[weights > 0]),
+        fractions(weights * y),
+        weights @ expected,
+        squares @ weights**2,
+        squares @ weights,
+    )
 
 
 def expected_curvatures(loss: LossTerm, y: np.ndarray, z: np.ndarray) -> np.ndarray:
     """Fisher's information: the curvature where the target is what the model expects."""
     return loss.curvature(loss.predict(z) if loss.dispersed else y, z)
-
-
-def _fractions(values: np.ndarray) -> int:
-    """How many are not whole numbers, beyond rounding."""
-    return int(np.count_nonzero(np.abs(values - np.rint(values)) > 1e-6 * np.abs(values)))
 
 
 def _saturated(block: Block, loss: LossTerm, mass: float, dispersion: float) -> float:

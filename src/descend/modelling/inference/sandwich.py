@@ -23,8 +23,10 @@ from descend.problems.linear import LinearProblem
 from descend.terms import maths
 from descend.terms.loss_term import LossTerm
 
+# These take a few matrices of this side, which beyond it would cost more than most fits.
+MOST_FEATURES = 1000
 # An eigenvalue below this share of the largest is rounding: the data say nothing in its direction.
-FLAT = 1e-12
+FLAT = 1e-13
 # A row that alone fixes a parameter has the leverage 1 and no residual, and would give 0 / 0.
 MOST_LEVERAGE = 0.9
 
@@ -32,23 +34,31 @@ MOST_LEVERAGE = 0.9
 class Sandwich:
     """Covariances are of the coefficients as prepared, with the intercept last."""
 
-    def __init__(self, problem: LinearProblem, point: Point, mass: float, window: Window | None) -> None:
+    def __init__(
+        self, problem: LinearProblem, point: Point, mass: float, window: Window | None, dropped: Any = False
+    ) -> None:
+        """The coefficients of the `dropped` features are taken to be 0."""
         self.mass, self.frame, self._data = mass, column_frame(problem), problem.data
         self._arguments = problem.loss, point, self.frame, window
         (centre, scale), side = self.frame, problem.shape[-1]
         uppers = problem.data.total(_grams, *self._arguments)
-        self.information, hessian, self.row_gradients = (symmetric(own, np.ones(side)) for own in uppers)
-        self.penalty = np.append(problem.penalty.curvature * scale**2, 0.0)[:side]
+        self.kept = 1.0 - np.append(np.broadcast_to(dropped, len(centre)), False)[:side]
+        self.information, hessian, self.row_gradients = (symmetric(own, self.kept) for own in uppers)
+        self.penalty = np.append(problem.penalty.curvature * scale**2, 0.0)[:side] * self.kept
         scaling = np.diag(np.append(scale, 0.0))[:-1]
-        self.to_prepared = np.vstack([scaling, np.append(-centre * scale, 1.0)])[:, :side]
+        self.to_prepared = np.vstack([scaling, np.append(-centre * scale, 1.0)])[:, :side] * self.kept
         self._inverse = _pseudo_inverse(self.information + np.diag(self.penalty))
         self._inverse_hessian = _pseudo_inverse(hessian + np.diag(self.penalty))
         self._bread = self.to_prepared @ self._inverse_hessian
 
     @property
+    def effective_degrees(self) -> np.ndarray:
+        """Of freedom, for each coefficient: 1 where no penalty lowers it."""
+        return np.sum(self._inverse * self.information, axis=1)
+
+    @property
     def parameters(self) -> float:
-        """Their effective number, which a penalty lowers."""
-        return float(np.sum(self._inverse * self.information))
+        return float(self.effective_degrees.sum())
 
     @property
     def inverse_hessian(self) -> np.ndarray:

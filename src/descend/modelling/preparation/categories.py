@@ -32,8 +32,7 @@ class Categories(Encoder, frozen=True, tag="categories"):
         if len(summary.spellings) <= FEW_LEVELS or not target.mass:
             return ""
         sizes = list(summary.categories(True, weighted=True).values())
-        # Weights that add up to less than the rows only compare them.
-        events = np.median(sizes) * _event_share(target) * max(target.rows / target.mass, 1.0)
+        events = np.median(sizes) * _event_share(target) * target.count / target.mass
         return "categories of many thin levels" if len(sizes) > MOST_LEVELS or round(events) < THIN else ""
 
     @classmethod
@@ -44,7 +43,16 @@ class Categories(Encoder, frozen=True, tag="categories"):
             counts[""] = summary.mass - sum(counts.values())
         if len(counts) == 1 and (spec.intercept or spec.baseline):
             return "as constant"
-        first = (summary.first_level or max(counts, key=counts.__getitem__)) if spec.baseline else None
+        first = (
+            (
+                summary.first_level
+                or max(
+                    sorted(counts, key=lambda level: (not level, level.casefold())), key=counts.__getitem__
+                )
+            )
+            if spec.baseline
+            else None
+        )
         return cls(spec.column, [level for level in counts if level != first], first, match_case)
 
     def describe(self) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ class Interaction(Term, frozen=True):
 
     first: Encoder
     second: Encoder
+    flexible: ClassVar[bool] = True
 
     @property
     def features(self) -> int:

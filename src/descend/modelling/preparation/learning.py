@@ -97,7 +97,7 @@ def _kind(spec: TermSpec, summary: Summary, recipe: Recipe) -> type[Encoder] | s
         return f"as row numbers ({flag('numeric')} keeps them)"
     if is_quantity(summary):
         return Numeric
-    are_groups = len(summary.spellings) <= FEW_CATEGORIES and summary.mass >= 2 * summary.rows
+    are_groups = len(summary.spellings) <= FEW_CATEGORIES and summary.count >= 2 * summary.rows
     if is_identifier(summary) and not are_groups:
         return f"as identifiers or free text ({flag('categorical')} or {flag('text')} keeps them)"
     return Categories

@@ -31,8 +31,13 @@ class Spline(Encoder, frozen=True, tag="spline"):
     has_baseline: bool  # the functions add up to 1, so then the first has no feature
     logged: bool = False
     heading: ClassVar[str] = "splines"
+    flexible: ClassVar[bool] = True
     needs_quantiles: ClassVar[bool] = True
     modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "numeric", "log")
+
+    @classmethod
+    def why_shrunk(cls, summary: Summary, target: Summary) -> str:
+        return "curves of too few values" if len(dict(summary.sample)) <= DEGREE else ""
 
     @classmethod
     def learn(cls, spec: TermSpec, summary: Summary) -> Self:
@@ -41,7 +46,7 @@ class Spline(Encoder, frozen=True, tag="spline"):
         if not summary.smallest < summary.largest:
             raise ValueError(f"{flag('spline')} needs a column of numbers that differ, which {name!r} is not")
         knots = np.unique([summary.smallest, *summary.quantiles(KNOT_QUANTILES), summary.largest])
-        values = len({value for value, _ in summary.sample})
+        values = len(dict(summary.sample))
         if spec.free and values <= DEGREE:
             raise ValueError(
                 f"{option_name('spline')}: nearly all rows have one of {values} values of {name!r}, "

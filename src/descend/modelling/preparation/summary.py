@@ -35,6 +35,7 @@ class Summary:
     word_spellings: frozenset[str]
     # Sums of weights: of all rows, of those with a number, and for each spelling, with "" for missing.
     mass: float
+    fractional_weights: bool
     number_mass: float
     masses: collections.Counter[str]
     end_masses: collections.Counter[float]  # and for each part's smallest and largest number
@@ -49,6 +50,11 @@ class Summary:
     def missing(self) -> int:
         """As a column of numbers, in which a dash is missing too."""
         return self.rows - self.numbers - self.words
+
+    @property
+    def count(self) -> float:
+        """Of the rows. Whole weights repeat them, and others only compare them."""
+        return self.rows if self.fractional_weights else self.mass
 
     @property
     def first_level(self) -> str | None:
@@ -90,6 +96,7 @@ class Summary:
             self.spellings + other.spellings,
             self.word_spellings | other.word_spellings,
             self.mass + other.mass,
+            self.fractional_weights or other.fractional_weights,
             number_mass,
             self.masses + other.masses,
             self.end_masses + other.end_masses,
@@ -167,6 +174,7 @@ def summarise(column: Column, quantiles: bool = False, weights: np.ndarray | Non
         spellings,
         words,
         mass,
+        weights is not None and fractions(weights) > 0,
         number_mass,
         masses,
         collections.Counter({end: _mass(values == end, own) for end in moments[2:4]}),
@@ -175,6 +183,11 @@ def summarise(column: Column, quantiles: bool = False, weights: np.ndarray | Non
         column.logged,
         sample=tuple((value, number_mass / len(sample)) for value in sample),
     )
+
+
+def fractions(values: np.ndarray) -> int:
+    """How many are not whole numbers, beyond rounding."""
+    return int(np.count_nonzero(np.abs(values - np.rint(values)) > 1e-9 * np.abs(values)))
 
 
 def _mass(chosen: np.ndarray, weights: np.ndarray | None) -> float:

@@ -20,6 +20,7 @@ MISSING_NAME = "(missing)"
 
 class Term(Struct, frozen=True, tag_field="kind"):
     grouped: ClassVar[bool] = True  # under the group lasso, its features stand or fall together
+    flexible: ClassVar[bool] = False  # a feature may rest on very few rows, and still reach new ones
 
     @property
     def features(self) -> int:
