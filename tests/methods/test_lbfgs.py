@@ -9,8 +9,7 @@ from scipy.optimize import rosen, rosen_der
 
 import descend
 from descend import GD, LBFGS, Box, FiniteSum, Function, minimize
-from descend.linalg.lbfgs import SecantPairs
-from descend.methods.lbfgs.inverse_hessian import InverseHessian
+from descend.linalg.lbfgs import ScaledPairs, SecantPairs
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 SPEC = importlib.util.spec_from_file_location(
@@ -33,14 +32,18 @@ def secant_pairs(rng, count, size=6):
     return [(step, root.T @ root @ step) for step in rng.normal(size=(count, size))]
 
 
-@pytest.mark.parametrize("memory", [None, 3, 20])
+@pytest.mark.parametrize("memory", [3, 20])
 def test_both_forms_apply_the_textbook_updates(memory):
     rng = np.random.default_rng(0)
-    inverse, pairs, gradient = InverseHessian(6, memory), secant_pairs(rng, 8), rng.normal(size=6)
-    for pair in pairs:
-        inverse.learn(*pair)
-    expected = bfgs_matrix(np.diag(inverse.diagonal), pairs[-(memory or 8) :])
-    assert inverse.times(gradient) == pytest.approx(expected @ gradient)
+    estimate, pairs, gradient = ScaledPairs(memory), secant_pairs(rng, 8), rng.normal(size=6)
+    for step, change in pairs:
+        estimate.learn(step, change, change)
+    expected = bfgs_matrix(np.diag(estimate.diagonal), pairs[-memory:])
+    assert estimate.inverse_times(gradient) == pytest.approx(expected @ gradient)
+    vectors, signs = estimate.low_rank()
+    assert np.diag(1 / estimate.diagonal) + signs * vectors.T @ vectors == pytest.approx(
+        np.linalg.inv(expected)
+    )
 
 
 def test_the_recursion_keeps_the_problems_of_a_batch_apart():
@@ -115,7 +118,18 @@ def test_in_a_box_it_agrees_with_bounded_least_squares(seed, memory):
     assert result.x == pytest.approx(best.x, abs=1e-4)
 
 
-@pytest.mark.parametrize("terms", [{}, {"constraint": Box(-0.1, 0.2)}, {"l2": [0, 0.1, 1]}])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        {},
+        {"l2": [0, 0.1, 1]},
+        {"l1": [0, 0.02, 0.1]},
+        *(
+            {"constraint": c}
+            for c in (Box(-0.1, 0.2), descend.Ball(0.1), descend.L1Ball(0.1), descend.Simplex())
+        ),
+    ],
+)
 @pytest.mark.parametrize("loss", ["logistic", "multinomial", "poisson"])
 def test_it_certifies_linear_problems(loss, terms):
     rng = np.random.default_rng(0)
@@ -193,7 +207,7 @@ def classification(rows, **keywords):
 
 @pytest.mark.parametrize(
     ("keywords", "passes", "chosen", "other"),
-    [({}, 4, "svrg", "lbfgs"), ({}, 25, "lbfgs", "svrg"), ({"l1": 1e-3}, 25, "svrg", GD(momentum=True))],
+    [({}, 4, "svrg", "lbfgs"), ({}, 25, "lbfgs", "svrg"), ({"l1": 1e-3}, 25, "lbfgs", "svrg")],
 )
 def test_where_a_pass_is_dear_auto_takes_the_method_that_gets_further(keywords, passes, chosen, other):
     problem = classification(20_000, **keywords)
@@ -203,7 +217,8 @@ def test_where_a_pass_is_dear_auto_takes_the_method_that_gets_further(keywords, 
 
 
 @pytest.mark.parametrize(
-    ("keywords", "chosen"), [({}, "lbfgs"), ({"constraint": Box(0, 1)}, "lbfgs"), ({"l1": 0.1}, "gd")]
+    ("keywords", "chosen"),
+    [({}, "lbfgs"), ({"constraint": Box(0, 1)}, "lbfgs"), ({"constraint": lambda x: x.clip(0)}, "gd")],
 )
 def test_where_a_pass_is_cheap_auto_takes_whole_gradients(keywords, chosen):
     assert minimize(classification(100, **keywords), x0=np.zeros(50), max_passes=4).method.name == chosen

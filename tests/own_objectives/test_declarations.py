@@ -322,7 +322,7 @@ def test_samples_can_contradict_the_gradient_bound():
         problem = Expectation(
             lambda x, rng: rng.normal(size=3), convex=True, gradient_bound=bound, constraint=descend.Ball(1)
         )
-        return minimize(problem, x0=START, max_steps=1000)
+        return minimize(problem, "sgd", x0=START, max_steps=1000)
 
     assert noisy(3**0.5).guarantee
     with pytest.warns(UserWarning, match="contradict gradient_bound"):

@@ -64,12 +64,25 @@ def test_an_entry_that_is_all_but_zero_holds_back_no_other(times_log):
     assert minimize(problem, x0=np.ones(4)).x == pytest.approx(np.exp(-1.0 - costs), abs=1e-4)
 
 
-def test_no_certificate_rests_on_a_slope_from_inside():
+def test_a_certificate_rests_on_the_tangent_from_inside():
     problem = Function(
         lambda x: np.sum(x * x - np.sqrt(x)),
         lambda x: 2 * x - 0.5 / np.sqrt(x),
         constraint=POSITIVE,
         strong_convexity=2,
     )
-    with pytest.raises(ValueError, match="gradient returned infinity at step 0"):
-        minimize(problem, x0=np.zeros(2))
+    least, result = 2 * (4 ** (-4 / 3) - 4 ** (-1 / 3)), minimize(problem, x0=np.zeros(2))
+    assert result.status == "certified"
+    assert (result.history["gap"] >= result.history["objective"] - least).all()
+
+
+@pytest.mark.parametrize("times_log", [xlogy, lambda x, y: x * np.log(y)], ids=["0 at 0", "NaN at 0"])
+@pytest.mark.parametrize(("size", "dearest"), [(5, 20), (30, 100), (300, 30)])
+def test_entropy_on_a_simplex_has_tiny_entries(size, dearest, times_log):
+    costs = np.linspace(0, dearest, size)
+    functions = lambda x: np.sum(times_log(x, x) + costs * x), lambda x: np.log(x) + 1 + costs
+    result = minimize(
+        Function(*functions, constraint=Simplex(), convex=True), x0=np.ones(size), max_passes=400
+    )
+    assert result.status == "certified"
+    assert result.certificate.lower_bound <= -np.log(np.exp(-costs).sum()) <= result.objective + 1e-15

@@ -94,7 +94,7 @@ def test_a_prox_of_another_penalty_never_certifies(factor):
         (lambda: Penalty(abs, 3), "prox must be a function"),
         (lambda: Function(both, True, l1=1, penalty=PAIRS), "l1 and penalty cannot be combined"),
         (lambda: Function(both, True, penalty=PAIRS, constraint=SETS[0]), "write them as one Penalty"),
-        (lambda: minimize(Function(both, True, l1=1), "lbfgs", x0=START), "use GD or auto"),
+        (lambda: minimize(Function(both, True, penalty=PAIRS), "lbfgs", x0=START), "use GD or auto"),
     ],
 )
 def test_bad_terms_are_named(build, words):

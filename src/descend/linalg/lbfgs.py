@@ -1,4 +1,4 @@
-"""The inverse Hessian of L-BFGS, applied by the two-loop recursion (Nocedal, 1980).
+"""L-BFGS's estimate of the Hessian. Its inverse is applied by the two-loop recursion (Nocedal, 1980).
 
 Scale each step s and its change of the gradient y so that s.y = 1, and stack them, oldest first, in S and Y.
 Each loop then solves a triangular system in R, the upper triangle of S Y'. With R's inverse at hand, the
@@ -7,16 +7,20 @@ recursion takes a few matrix products however many the pairs are:
     a = R^-1 S g,    r = H0 (g - Y' a),    H g = r + S' R^-T (a - Y r).
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from descend.linalg.factor import Factor
 
 LEAST_CURVATURE = 1e-300  # its inverse is finite
 
 
 def _times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    return matrix.dot(vector) if vector.ndim == 1 else (matrix @ vector[..., None])[..., 0]
+    return matrix @ vector if vector.ndim == 1 else (matrix @ vector[..., None])[..., 0]
 
 
 class SecantPairs:
@@ -80,3 +84,49 @@ class SecantPairs:
         change = self._changes[..., (self._added - 1) % self.memory, :].copy()
         excess = np.vecdot(change, precondition(change))[..., None]
         return 1 / (excess + (excess == 0))
+
+
+class ScaledPairs(SecantPairs):
+    """The pairs of one problem, with a first guess at the inverse that learns each variable's unit.
+
+    1. The diagonal that fits all the pairs so far best is sqrt(sum s^2 / sum y^2).
+    2. Where that fits little better than one number does, it is mostly chance, and would scatter eigenvalues
+       that lay together. So it is raised to the power 1 - c, where c is the cosine between sqrt(sum s^2) and
+       sqrt(sum y^2): near 1 for variables in like units, and near 0 for raw ones.
+    3. It is scaled to the latest pair, so that y' D y = s.y, as is usual in L-BFGS.
+    """
+
+    def learn(self, step: np.ndarray, change: np.ndarray, free_change: np.ndarray) -> None:
+        """The diagonal is fitted to `free_change`, the part of the change that no constraint takes up."""
+        curvature = step.dot(change)
+        if not LEAST_CURVATURE < curvature < math.inf:
+            return self.clear()  # merely skipping the pair would repeat the same poor direction for ever
+        latest = np.square([step, free_change]) / curvature
+        self._sums: np.ndarray = self._sums + latest if len(self) else latest
+        self.add(step, change)
+        moved, changed = np.sqrt(self._sums)
+        likeness = moved.dot(changed) / math.sqrt(moved.dot(moved) * changed.dot(changed))
+        logs = np.log(moved / changed)
+        if not (known := np.isfinite(logs)).all():  # a variable that has yet to move gets the typical ratio
+            logs[~known] = logs.sum(where=known) / known.sum()
+        diagonal = np.exp((1 - likeness) * logs)
+        self.diagonal = diagonal / latest[1].dot(diagonal)
+        if not self.diagonal.max() < math.inf:
+            self.clear()
+
+    def inverse_times(self, gradient: np.ndarray) -> np.ndarray:
+        return self.solve(gradient, self.diagonal.__mul__)
+
+    def low_rank(self) -> tuple[np.ndarray, np.ndarray]:
+        """W and signs, such that the Hessian itself is 1 / diagonal + W' signs W.
+
+        It is the compact form of Byrd, Nocedal and Schnabel (1994): the pairs add Y'Y, and take away
+        Z' (S B S' + L L')^-1 Z, where Z = S B + L Y, B is the first guess, and L is S Y' below its diagonal.
+        """
+        steps, changes, _ = self._filled()
+        order = (np.arange(len(self)) - self._added) % len(self)
+        lower, scaled = (steps @ changes.T) * (order[:, None] > order), steps / self.diagonal
+        middle = scaled @ steps.T + lower @ lower.T
+        factor = Factor(middle, middle.diagonal())
+        root = dtrtri(np.triu(factor.upper))[0].T * factor.scale
+        return np.vstack([changes, root @ (scaled + lower @ changes)]), np.repeat([1.0, -1.0], len(self))

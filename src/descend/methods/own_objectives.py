@@ -15,16 +15,15 @@ FEW_PASSES = 10  # SVRG is far ahead of L-BFGS at first, and is overtaken about 
 
 def for_own_objective(problem: Problem, shape: tuple[int, ...], passes: float) -> tuple[Method, str]:
     """The method for points of this shape and a budget of so many passes, and why."""
+    # A theorem's step is for the worst case, so a declaration does not bring it in.
     if not problem.has_gradient:
-        return SGD(), "an Expectation has only samples"
-    if not problem.smooth:
-        return GD(), "the objective is declared as one with kinks"
+        return SGD("adaptive"), "an Expectation has only samples"
     worth_sampling = (problem.rows or 0) * math.prod(shape) >= DEAR_PASS
-    if problem.box(shape) is None:
-        obstacle = "quasi-Newton steps take no penalty, and no constraint but a Box"
+    if problem.own_prox:
+        obstacle = "quasi-Newton steps take no penalty or projection of your own"
         if worth_sampling:
             return SVRG(), f"a pass is dear, and {obstacle}"
-        return GD(momentum=True), obstacle
+        return GD("backtracking", momentum=True), obstacle
     if worth_sampling and passes < FEW_PASSES:
         return SVRG(), "a pass is dear, and few are allowed"
-    return LBFGS(), "the objective is taken to be smooth"
+    return LBFGS(), "quasi-Newton steps need the fewest gradients"

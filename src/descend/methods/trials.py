@@ -48,6 +48,10 @@ class Trials:
         self._failure = x, self.problem.not_finite(at.objective)
         return None
 
+    @property
+    def failed(self) -> bool:
+        return self._failure is not None
+
     def is_lost_in_noise(self, at: Evaluation, there: Evaluation) -> bool:
         """Whether the objective is random, and a move so short that its values say nothing."""
         change = abs(there.objective - at.objective)

@@ -10,7 +10,8 @@ import numpy as np
 from descend.objective import Evaluation
 from descend.problems.bundle import Bundle
 from descend.problems.custom_tolerance import Tolerance
-from descend.problems.problem import DOMAIN_ERRORS, Evidence, Problem
+from descend.problems.problem import DOMAIN_ERRORS, Evidence, Problem, tangent
+from descend.problems.region import Region
 from descend.problems.roughness import gradient_is_noise
 from descend.terms.rounding import OBJECTIVE_NOISE, SINGLE_EPSILON
 
@@ -22,7 +23,7 @@ NEARBY = 1e-2  # of a point's size: how far a probe goes. It is also the least s
 # A gradient is wrong only if it is so over each of these lengths, with this noise. The second rules out
 # a function that merely turns within the first.
 DIFFERENCES = ((1e-3, NOISE), (1e-5, OBJECTIVE_NOISE))
-DIRECTIONS = 8  # random ones, in which a prox is tried against its neighbours
+DIRECTIONS = 8  # random ones, in which a prox that a certificate rests on is tried. One does for any other
 LANCZOS_STEPS = 3  # each costs a gradient, before the first step and before a certificate
 # Findings about these void the certificate. The others void only the guarantee.
 REFUTING = ("gradient", "strong_convexity", "prox")
@@ -43,31 +44,36 @@ def _size(x: np.ndarray) -> float:
 class Audit(Evidence):
     """One run's evidence. Each contradiction gives one warning, and `findings` keeps them.
 
-    `own_gradient` and `own_prox` say which of the two the user wrote, and so may have got wrong.
+    `own_gradient` says that the user wrote the gradient, and so may have got it wrong.
     """
 
-    def __init__(self, problem: Problem, start: Evaluation, *, own_gradient: bool, own_prox: bool) -> None:
+    def __init__(
+        self, problem: Problem, start: Evaluation, region: Region | None, *, own_gradient: bool
+    ) -> None:
         # A user's objective may well be 0 at the start.
         norm = problem.gradient_norm(start)
         super().__init__(abs(start.objective) + (norm if norm > 0 else 1.0) * max(_norm(start.x), 1.0))
-        self.problem, self.start, self._anchor = problem, start, start
-        self.own_gradient, self.own_prox = own_gradient, own_prox
+        self.problem, self.start, self._anchor = problem, start, tangent(start)
+        self.own_gradient, self._region = own_gradient, region
         known = problem.constants
         self.convex = problem.convex or bool(known.strong_convexity)
         self._declared = bool(self.convex or known.smoothness or known.gradient_bound)
-        self._modulus = known.strong_convexity
-        self._rows = None if self._modulus else problem.some_rows(CHECKED_SHARE)
+        self._modulus = known.strong_convexity or 0.0
+        self._proves = bool(self._modulus or region)
+        self._refuting = REFUTING + (("convex",) if region else ())
+        self._refuting += ("radius",) if region and region.radius < math.inf else ()
+        self._rows = None if self._proves else problem.some_rows(CHECKED_SHARE)
         self._probed: Evaluation | None = None
         self._tolerance = Tolerance(problem, start)
         self._bundle = None
-        if known.strong_convexity and not known.smoothness:
-            self._bundle = Bundle(problem, known.strong_convexity, start.x.size)
+        if self._proves and not known.smoothness:
+            self._bundle = Bundle(problem, self._modulus, start.x.size, region)
 
     def lower_bound(self, at: Evaluation) -> float:
         return self._bundle.lower_bound(at) if self._bundle else -math.inf
 
     def allowed_gap(self, at: Evaluation, tol: float) -> float:
-        return self._tolerance.allowed_gap(at, self._modulus, tol) if self._modulus else math.inf
+        return self._tolerance.allowed_gap(at, self._modulus, tol) if self._proves else math.inf
 
     def is_settled(self, at: Evaluation, norm: float, tol: float) -> bool:
         if self.problem.random:  # its slopes may be small by chance, and its curvature cannot be measured
@@ -86,7 +92,7 @@ class Audit(Evidence):
         if subject in self.findings or (subject != "prox" and self._is_random(self._anchor, gradient=True)):
             return
         self.findings[subject] = finding
-        if subject in REFUTING:
+        if subject in self._refuting:
             self.problem.refutation = finding
         warnings.warn(finding, stacklevel=2)
 
@@ -105,8 +111,11 @@ class Audit(Evidence):
 
     def observe(self, at: Evaluation) -> None:
         """Compare a point with an earlier one, which calls neither `value` nor `gradient`."""
+        self._tolerance.observe(at)
         if not self._declared:
             return
+        self._check_bounds(at.objective)
+        at = tangent(at)
         if self._bundle:
             self._bundle.points.append(at)
         slope = _norm(at.gradient)
@@ -117,6 +126,16 @@ class Audit(Evidence):
         if _norm(at.x - self._anchor.x) >= SHORTEST * _size(at.x):
             self._compare(self._anchor, at)
             self._anchor = at
+
+    def _check_bounds(self, objective: float) -> None:
+        if (region := self._region) and region.highest - objective > self._blur(objective):
+            name = "radius" if region.radius < math.inf else "convex"
+            self._contradict(
+                name, f"the objective reaches {objective:.9g}, below the bound {region.highest:.9g}"
+            )
+
+    def _blur(self, *objectives: float) -> float:
+        return NOISE * sum(map(abs, (*objectives, self.start.objective)))
 
     def _check_radius(self, at: Evaluation, slope: float) -> None:
         """Every minimiser of a convex function lies on the downhill side of each tangent plane."""
@@ -139,7 +158,7 @@ class Audit(Evidence):
         by_gradients = float(np.vdot(change, move)) / length**2
         rise = self._smooth_value(other) - self._smooth_value(one)
         height = min(rise - np.vdot(one.gradient, move), np.vdot(other.gradient, move) - rise)
-        blur = NOISE * (abs(one.objective) + abs(other.objective) + abs(self.start.objective))
+        blur = self._blur(one.objective, other.objective)
         # Values can lose far more digits to cancellation than `blur` knows of, so they get a tenth of slack.
         by_heights = 2 * (height + blur) / length**2 + abs(by_gradients) / 10
         least = min(by_gradients, by_heights)
@@ -163,10 +182,28 @@ class Audit(Evidence):
                 checked = self._on_checked_rows(at)
                 for direction in filter(_norm, (self._random, checked.gradient)):
                     self._check_gradient(checked, direction * (_size(at.x) / _norm(direction)))
-            if self.own_prox:
+            if self.problem.own_prox:
                 self._check_prox(at.x - step * at.gradient, step)
             if slope and self._modulus:
                 self._check_modulus(at, -step * at.gradient)
+            if self._region:
+                self._check_tangent(tangent(at))
+
+    def _check_tangent(self, at: Evaluation) -> None:
+        """Is the objective above the tangent and its bound? A stationary start has no iterates to tell."""
+        problem, here = self.problem, self._smooth_value(at)
+        problem.lower_bound(at)
+        downhill, anywhere = -at.gradient / (_norm(at.gradient) or 1.0), self._random / _norm(self._random)
+        far = max(_norm(at.x), _norm(at.x - self.start.x), 1.0)
+        for move in (NEARBY**2 * _size(at.x) * downhill, NEARBY * _size(at.x) * anywhere, far * anywhere):
+            claimed, measured, _ = self._rises(at, here, move)
+            if claimed - measured > TOLERANCE * abs(claimed) + self._blur(here) and measured > -math.inf:
+                self._contradict(
+                    "convex", f"beside one, the value is {claimed - measured:.4g} below its tangent"
+                )
+            if problem.has_nonsmooth_value:
+                measured += problem.nonsmooth_value(problem.prox(at.x + move, 0.0)) + here - at.objective
+            self._check_bounds(at.objective + measured)
 
     def _on_checked_rows(self, at: Evaluation) -> Evaluation:
         problem, rows = self.problem, self._rows
@@ -198,7 +235,7 @@ class Audit(Evidence):
 
     def _response(self, at: Evaluation, move: np.ndarray) -> np.ndarray:
         """The gradient's change over a move, whose two ends are compared."""
-        there = self.problem.evaluate(self.problem.prox(at.x + move, 0.0))
+        at, there = tangent(at), tangent(self.problem.evaluate(self.problem.prox(at.x + move, 0.0)))
         if _norm(there.x - at.x) >= SHORTEST * _size(at.x) and math.isfinite(there.objective):
             self._compare(at, there)
         return there.gradient - at.gradient
@@ -215,7 +252,11 @@ class Audit(Evidence):
             moved = "with a step of almost 0 it moves a point" if penalised else "it moves a point"
             self._find("prox", f"{fault}: {moved} that it returned")
         # At a penalty's kinks any random direction is worse, whatever the prox did to the other entries.
-        directions = [*np.random.default_rng(0).standard_normal((DIRECTIONS, *x.shape)), found, away]
+        directions = [
+            *np.random.default_rng(0).standard_normal((DIRECTIONS if self._proves else 1, *x.shape)),
+            found,
+            away,
+        ]
         for direction in filter(np.any, directions):
             for length in (reach, -reach):
                 neighbour = problem.prox(found + length / _norm(direction) * direction, 0.0)
@@ -255,6 +296,6 @@ class Audit(Evidence):
 
     def _rises(self, at: Evaluation, here: float, move: np.ndarray) -> tuple[float, float, float]:
         """Of the smooth part over a move, by the gradient and by values. Last, the move's feasible length."""
-        point = self.problem.prox(at.x + move, 0.0)
-        measured = self.problem.value(point, self._rows) - self.problem.nonsmooth_value(point) - here
+        point, bare = self.problem.prox(at.x + move, 0.0), self.problem.without_penalty()
+        measured = bare.value(point, self._rows) - bare.nonsmooth_value(point) - here
         return float(np.vdot(at.gradient, point - at.x)), measured, _norm(point - at.x)

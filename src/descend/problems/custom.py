@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import math
+import numbers
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, cast
 
@@ -17,18 +19,30 @@ from descend.problems.batches import BatchedOracle
 from descend.problems.edges import Map, gradient_from_inside
 from descend.problems.layout import Layout, is_structured, laid_out
 from descend.problems.oracle import AutogradOracle, DifferenceOracle, JointOracle, Oracle
-from descend.problems.problem import CONSTANTS, DOMAIN_ERRORS, Constants, Evidence, NotFinite, Problem
+from descend.problems.problem import (
+    CONSTANTS,
+    DOMAIN_ERRORS,
+    Constants,
+    Evidence,
+    NotFinite,
+    OwnEvaluation,
+    Problem,
+    tangent,
+)
+from descend.problems.region import Region
 from descend.terms.arguments import real, whole
-from descend.terms.constraints import SLACK, Box, Constraint, soft_threshold
+from descend.terms.constraints import SLACK, Box, Constraint, Simplex
 from descend.terms.custom_penalty import Penalty
+from descend.terms.elastic_net import ElasticNet
 from descend.terms.maths import is_tensor
+from descend.terms.penalty import UNCONSTRAINED
 from descend.terms.rounding import EPSILON
 
 Gradient = Callable[..., Any] | bool | None
 # A user's prox gets this in place of a step of 0, by which it might divide. float32 can still hold it.
 SHORTEST_STEP = 1e-30
-NO_BOUNDS = Box()
 INEXACT = "the gradient comes from finite differences"
+RECENT = 3  # points whose value under a user's penalty is remembered
 FEW_TERMS = 32  # of a sum, which show whether it is random
 
 
@@ -46,7 +60,7 @@ class CustomProblem(Problem):
         *,
         convex: bool = False,
         constraint: Constraint | Callable[[Any], Any] | None = None,
-        l1: float = 0.0,
+        l1: Any = 0.0,
         penalty: Penalty | None = None,
         **constants: float | None,
     ) -> None:
@@ -60,32 +74,62 @@ class CustomProblem(Problem):
             raise TypeError(f"convex must be True or False, not {convex!r}")
         self.convex = bool(convex)
         self._constants = _declared(constants, one_term=isinstance(self, Function))
-        self._l1, self._penalty, self.constraint = real("l1", l1), penalty, constraint
-        _check_nonsmooth_terms(self._l1, penalty, constraint)
-        self.has_nonsmooth_value = bool(self._l1 or penalty)
+        self._l1 = real("l1", l1) if isinstance(l1, numbers.Number | str | None) else l1
+        self._penalty, self.constraint = penalty, constraint
+        has_l1 = not isinstance(self._l1, float) or self._l1 > 0
+        _check_nonsmooth_terms(has_l1, penalty, constraint)
+        self.has_nonsmooth_value = bool(has_l1 or penalty)
+        self.own_prox = bool(penalty) or callable(constraint)
         self._functions: dict[str, Any] = functions | {"gradient": self._gradient, "constraint": constraint}
         if penalty:
             self._functions |= {"the penalty's value": penalty.value, "the penalty's prox": penalty.prox}
-        self._oracle = self._oracle_for(Layout())
+        self._recent: tuple[tuple[np.ndarray, float], ...] = ()  # points, with the penalty's value
+        self._start: np.ndarray | None = None
+        self._region: Region | None = None
         self._original: CustomProblem | None = None  # the user's, if this is a run's copy
         self._refutation = ""
 
     def for_one_run(self) -> Self:
         own = copy.copy(self)
-        own._original = self._original or self
+        own._original, own._recent = self._original or self, ()
         return own
 
     # The form of x.
 
+    @cached_property
+    def _oracle(self) -> Oracle:
+        """Until a point shows the layout."""
+        return self._oracle_for(Layout())
+
     def _oracle_for(self, layout: Layout) -> Oracle:
+        terms = self._terms_for(layout)
         if callable(self._gradient) or not self.has_gradient:
-            return Oracle(self._functions, layout)
-        if self._gradient:
-            return JointOracle(self._functions, layout)
-        if layout.holds_tensors:
-            return AutogradOracle(self._functions, layout)
-        box = self.constraint if isinstance(self.constraint, Box) else NO_BOUNDS
-        return DifferenceOracle(self._functions, layout, box)
+            oracle = Oracle(self._functions, layout)
+        elif self._gradient:
+            oracle = JointOracle(self._functions, layout)
+        elif layout.holds_tensors:
+            oracle = AutogradOracle(self._functions, layout)
+        else:
+            box = terms.constraint if isinstance(terms.constraint, Box) else UNCONSTRAINED
+            oracle = DifferenceOracle(self._functions, layout, box)
+        oracle.terms = terms
+        return oracle
+
+    def _terms_for(self, layout: Layout) -> ElasticNet:
+        l1 = layout.spread("l1", self._l1, 0.0)
+        if (wrong := ~(np.isfinite(l1) & (l1 >= 0))).any():
+            raise ValueError(f"l1 must be finite and not negative, but holds {l1[wrong][0]:g}")
+        given = self._functions["constraint"]
+        constraint = given if isinstance(given, Constraint) else UNCONSTRAINED
+        if constraint is not UNCONSTRAINED and isinstance(constraint, Box | Simplex):
+            upper = layout.spread("the upper bound", constraint.upper, math.inf)
+            if isinstance(constraint, Simplex):
+                if constraint.axis is not None and not layout.is_one_array:
+                    raise ValueError("Simplex(axis=) needs x0 to be one array")
+                constraint = replace(constraint, upper=upper)
+            else:
+                constraint = Box(layout.spread("the lower bound", constraint.lower, -math.inf), upper)
+        return ElasticNet(0.0, l1 if l1.size > 1 else l1.item(), constraint)
 
     def _read(self, name: str, x: Any) -> tuple[Oracle, np.ndarray]:
         """The oracle for a point that the user gave as `name`, and that point as an array."""
@@ -114,14 +158,29 @@ class CustomProblem(Problem):
             self._original._oracle = self._oracle
         if not point.size:
             raise ValueError(f"{name} is empty")
-        if isinstance(self.constraint, Constraint):
-            self.constraint.check_shape(point.shape)
+        terms = self._oracle.terms
+        if np.shape(terms.l1) not in ((), point.shape, point.shape[-1:]):
+            raise ValueError(f"l1 has shape {terms.l1.shape}, but {name} has {point.shape}")
+        terms.constraint.check_shape(point.shape)
+        self.constraint = terms.constraint if terms.constrained else self.constraint
+        self._locate(point, math.inf)
         return point
 
     def start(self, x0: Any) -> np.ndarray:
         if x0 is None:
             raise ValueError(f"this {type(self).__name__} needs x0, the point to start from")
-        return np.array(self.prox(self.as_point("x0", x0), 0.0))
+        self._start = np.array(self.prox(self.as_point("x0", x0), 0.0))
+        self._locate(self._start, self.constants.radius or math.inf)
+        return self._start.copy()
+
+    def _locate(self, x: np.ndarray, radius: float) -> None:
+        """Note where a minimiser lies, if a certificate is to come from that."""
+        size = self._oracle.terms.constraint.size(x.shape)
+        usable = self.convex and self.has_gradient and self._oracle.exact
+        self._region = None
+        if usable and not self.constants.strong_convexity and min(size, radius) < math.inf:
+            self._region = Region(self, x, size < math.inf, radius if radius < size else math.inf)
+        self.wide_bounds = bool(self._region)
 
     def as_given(self, x: np.ndarray) -> Any:
         return self._oracle.layout.given(x)
@@ -148,8 +207,8 @@ class CustomProblem(Problem):
         try:
             value, gradient = oracle.both(x, *rest)
         except DOMAIN_ERRORS as error:
-            gradient = self._from_inside(oracle, x, lambda y: oracle.gradient(y, *rest), error)
-            value = oracle.value(x, *rest)
+            gradient, near, slopes = self._from_inside(oracle, x, lambda y: oracle.gradient(y, *rest), error)
+            return OwnEvaluation(x, self.value(x), gradient, Evaluation(near, self.value(near), slopes))
         if gradient is None:
             return Evaluation(x, value, np.full(x.shape, math.nan))
         return Evaluation(x, value + self._nonsmooth_value(oracle, x), gradient)
@@ -158,18 +217,19 @@ class CustomProblem(Problem):
         try:
             return gradient(x)
         except DOMAIN_ERRORS as error:
-            return self._from_inside(oracle, x, gradient, error)
+            return self._from_inside(oracle, x, gradient, error)[0]
 
-    def _from_inside(self, oracle: Oracle, x: np.ndarray, gradient: Map, error: Exception) -> np.ndarray:
+    def _from_inside(
+        self, oracle: Oracle, x: np.ndarray, gradient: Map, error: Exception
+    ) -> tuple[np.ndarray, ...]:
         """For a gradient that failed with this error, which stands unless x is on a bound."""
-        constraint = self.constraint
-        if constraint is None or self.constants.strong_convexity:  # which would certify by it
+        if self.constraint is None:
             raise error
 
         def clip(y: np.ndarray) -> np.ndarray:
-            if isinstance(constraint, Constraint):
-                return np.clip(y, constraint.lower, constraint.upper)
-            return oracle.vector("constraint", y)
+            if self.own_prox:
+                return oracle.vector("constraint", y)
+            return np.clip(y, oracle.terms.constraint.lower, oracle.terms.constraint.upper)
 
         if (found := gradient_from_inside(gradient, x, clip, oracle.layout.epsilon)) is None:
             raise error
@@ -190,9 +250,22 @@ class CustomProblem(Problem):
         return self._nonsmooth_value(self._oracle, x)
 
     def _nonsmooth_value(self, oracle: Oracle, x: np.ndarray) -> float:
-        if self._penalty:
-            return oracle.number("the penalty's value", x)
-        return self._l1 and self._l1 * float(np.abs(x).sum())
+        if not self._penalty:
+            return oracle.terms.nonsmooth_value(x) if self.has_nonsmooth_value else 0.0
+        for point, value in self._recent:
+            if np.array_equal(point, x):
+                return value
+        value = oracle.number("the penalty's value", x)
+        if self._original:  # outside a run, the user may change what the penalty depends on
+            self._recent = ((x.copy(), value), *self._recent[: RECENT - 1])
+        return value
+
+    def without_penalty(self) -> Problem:
+        if not self._penalty:
+            return self
+        bare = copy.copy(self)
+        bare._penalty, bare.has_nonsmooth_value = None, False
+        return bare
 
     def prox(self, x: Any, step: float) -> Any:
         """The prox of l1 or the penalty, on the constraint's set."""
@@ -202,11 +275,7 @@ class CustomProblem(Problem):
         elif callable(self.constraint):
             point = oracle.vector("constraint", point)
         else:
-            # On a simplex l1 is constant. On the other sets its prox may come before the projection.
-            if self._l1 and not (self.constraint and self.constraint.on_equality):
-                point = soft_threshold(point, step * self._l1)
-            if self.constraint:
-                point = self.constraint.project(point)
+            point = oracle.terms.prox(point, step)
         return point if oracle is self._oracle else oracle.layout.given(point)
 
     def contains(self, x: np.ndarray) -> bool:
@@ -239,10 +308,9 @@ class CustomProblem(Problem):
     def rounding(self) -> float:
         return max(8 * EPSILON, 2 * self._oracle.epsilon)
 
-    def box(self, shape: tuple[int, ...]) -> Box | None:
-        if self.has_nonsmooth_value or not isinstance(self.constraint, Box | None):
-            return None
-        return self.constraint or NO_BOUNDS
+    @property
+    def terms(self) -> ElasticNet | None:
+        return None if self.own_prox else self._oracle.terms
 
     def initial_gap(self, x: np.ndarray) -> float | None:
         with Meter().running():
@@ -257,7 +325,7 @@ class CustomProblem(Problem):
         return min(filter(math.isfinite, gaps), default=None)
 
     def _radius(self, x: np.ndarray) -> float | None:
-        size = self.constraint.size(x.shape) if isinstance(self.constraint, Constraint) else math.inf
+        size = self._oracle.terms.constraint.size(x.shape)
         radii = (self.constants.radius or math.inf, size + float(np.linalg.norm(x)))
         return min(filter(math.isfinite, radii), default=None)
 
@@ -271,18 +339,21 @@ class CustomProblem(Problem):
 
     @property
     def refutation(self) -> str:
-        """Later runs on the problem inherit it."""
-        return RANDOM if self.random else (self._original or self)._refutation
+        """Later runs on the problem inherit it, unless it is of the radius from this run's start."""
+        return RANDOM if self.random else self._refutation or (self._original or self)._refutation
 
     @refutation.setter
     def refutation(self, finding: str) -> None:
-        (self._original or self)._refutation = finding
+        local = self._region and self._region.radius < math.inf
+        (self if local else self._original or self)._refutation = finding
 
     def lower_bound(self, at: Evaluation, thorough: bool = False) -> float:
         """The least of the nonsmooth part plus the parabola that strong convexity puts under the rest."""
-        modulus = self.constants.strong_convexity
-        if not modulus or self.refutation or not self._oracle.exact or not np.isfinite(at.gradient).all():
+        modulus, at = self.constants.strong_convexity, tangent(at)
+        if self.refutation or not self._oracle.exact or not np.isfinite(at.gradient).all():
             return -math.inf
+        if not modulus:
+            return self._region.lower_bound(at) if self._region else -math.inf
         move, here, there = -at.gradient / modulus, 0.0, 0.0
         if self.proximal:
             lowest = self.prox(at.x + move, 1 / modulus)
@@ -296,11 +367,14 @@ class CustomProblem(Problem):
 
     def wanted_gap(self, at: Evaluation, lower_bound: float, tol: float) -> float:
         """A minimum that is proved not to be 0 has a relative accuracy, however small it is."""
-        return tol * abs(at.objective) if lower_bound > 0 else math.inf
+        return tol * abs(at.objective) if lower_bound > 0 or at.objective < 0 else math.inf
+
+    def is_stationary(self, at: Evaluation, norm: float, first_norm: float, tol: float) -> bool:
+        """Steps through a user's prox may end sooner: see `Tolerance.has_converged`."""
+        return norm <= (tol if getattr(at, "projected", None) is None else math.sqrt(tol)) * first_norm
 
     def audit(self, start: Evaluation) -> Evidence:
-        own_prox = bool(self._penalty) or callable(self.constraint)
-        audit = Audit(self, start, own_gradient=not self._oracle.derived, own_prox=own_prox)
+        audit = Audit(self, start, self._region, own_gradient=not self._oracle.derived)
         if not self._oracle.exact:
             audit.findings["inexact"] = INEXACT
         return audit
@@ -310,13 +384,34 @@ class CustomProblem(Problem):
         return NotFinite(f"{name} returned {checks.describe(objective)}")
 
     def why_no_certificate(self, at: Evaluation) -> str:
+        return self._never_moved(at) + self._why_no_certificate()
+
+    def _never_moved(self, at: Evaluation) -> str:
+        """A slope of exactly 0 at the start is more often a symmetry than a minimum."""
+        if self._start is None or self.convex or self.constants.strong_convexity:
+            return ""
+        unmoved = at.x == self._start
+        count = at.x.size if unmoved.all() else np.count_nonzero(unmoved & (at.gradient == 0))
+        if 2 * count < at.x.size:
+            return ""
+        who = "the run" if count == at.x.size else f"{count:,} variables with a slope of 0"
+        return (
+            f"{who} never left x0, which may be a saddle, as zeros are for a factorisation: try a random x0; "
+        )
+
+    def _why_no_certificate(self) -> str:
         if self.random:
             return f"there is no certificate, because {RANDOM}"
         if not self._oracle.exact:
             return f"there is no certificate, because {INEXACT}"
-        if self.refutation and self.constants.strong_convexity:
+        if self.refutation and (self.constants.strong_convexity or self._region):
             return f"there is no certificate, because {self.refutation}"
-        return self.refutation or "a certificate needs strong_convexity to be declared"
+        if self._region:
+            return "the gap stays above tol: a smaller set or radius would narrow it"
+        return (
+            self.refutation
+            or "a certificate needs strong_convexity, or convex with a bounded set or a radius"
+        )
 
 
 def _declared(given: dict[str, float | None], one_term: bool) -> Constants:
@@ -337,7 +432,7 @@ def _declared(given: dict[str, float | None], one_term: bool) -> Constants:
     return constants
 
 
-def _check_nonsmooth_terms(l1: float, penalty: Any, constraint: Any) -> None:
+def _check_nonsmooth_terms(l1: bool, penalty: Any, constraint: Any) -> None:
     if isinstance(constraint, type) or not (
         isinstance(constraint, Constraint | None) or callable(constraint)
     ):
@@ -362,9 +457,10 @@ class Function(CustomProblem):
     Keywords, all optional:
     smoothness, term_smoothness, strong_convexity, gradient_bound, radius: as in `descend.theory`.
         They describe `value`. The radius is measured from x0. With strong_convexity, results are certified.
-    convex: True if `value` is convex.
+    convex: True if `value` is convex. On a bounded set, or with a radius, results are then certified too.
     constraint: a Box, Ball, L1Ball or Simplex, or a function that projects on a convex set.
-    l1: the weight of the sum of |x|, which is added to the objective.
+    l1: the weight of |x| in a sum that is added to the objective: a number, or one for each variable,
+        flat or in the structure of x0.
     penalty: any other convex term, as a `Penalty`.
     """
 

@@ -18,6 +18,10 @@ from descend.problems.problem import DOMAIN_ERRORS, Problem
 from descend.problems.roughness import LONG, slopes_within_rounding
 from descend.terms.rounding import EPSILON
 
+# Steps through a user's prox have converged if, over this last share of them, the objective has fallen by
+# less than tol while the slope has fallen by this factor.
+LAST_SHARE, SLOPE_FALL, FEWEST_STEPS = 0.25, 10, 20
+
 
 class Tolerance:
     """The start enters only through figures that are capped, or that only tighten a test."""
@@ -28,13 +32,29 @@ class Tolerance:
         self.zero = EPSILON * min(abs(start.objective), 1.0)  # for an infimum of 0 that no point attains
         self._first_slopes = np.abs(start.gradient)
         self._previous: Evaluation | None = None
+        self._trail: list[tuple[float, float]] = []  # each step's objective, and the least slope until then
+
+    def observe(self, at: Evaluation) -> None:
+        if (projected := getattr(at, "projected", None)) is not None:
+            least = self._trail[-1][1] if self._trail else math.inf
+            self._trail.append((at.objective, min(float(np.linalg.norm(projected)), least)))
+
+    def has_converged(self, at: Evaluation, norm: float, tol: float) -> bool:
+        """The slope's own test leaves an error near tol^2, which is too dear at a linear rate."""
+        if len(self._trail) < FEWEST_STEPS or getattr(at, "projected", None) is None:
+            return False
+        objective, slope = self._trail[-int(LAST_SHARE * len(self._trail)) - 1]
+        return SLOPE_FALL * norm <= slope and abs(objective - at.objective) <= tol * abs(at.objective)
 
     def is_settled(self, at: Evaluation, norm: float, tol: float) -> bool:
         """Whether the projected gradient, of this norm, is small by one of the three tests."""
         # To first order, no move as long as x itself gains more than tol |f|. Where f is small beside its
         # curvature, as after a close fit, such a move would overshoot by far, and more slope is allowed.
         size, height = max(float(np.linalg.norm(at.x)), self.unit), abs(at.objective)
-        gain = max(norm * size, self._lagging_slope(at, tol))
+        gain = max(
+            norm * size * (math.sqrt(tol) if self.has_converged(at, norm, tol) else 1),
+            self._lagging_slope(at, tol),
+        )
         if gain <= tol * math.sqrt(height) * math.sqrt(max(height, self._bend(at))):
             return True
         # The minimum is 0. An objective that is exactly 0 shows nothing, since many are so at x = 0.
@@ -52,6 +72,8 @@ class Tolerance:
     def allowed_gap(self, at: Evaluation, modulus: float, tol: float) -> float:
         """The same three tests, of a proved gap."""
         allowed = max(tol * abs(at.objective), self._unresolved(at, tol))
+        if not modulus and (0 <= at.objective <= max(allowed, self.zero) or self._nears_origin(at, tol)):
+            return max(allowed, tol)  # a plane's gap is far larger than the error
         if self._nears_origin(at, tol):
             return max(allowed, tol * min(modulus * self.unit**2 / 2, 1.0))
         return allowed

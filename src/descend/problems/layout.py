@@ -1,6 +1,8 @@
 """Between the float64 arrays that methods step on, and the form in which a user's functions take x."""
 
+import contextlib
 import functools
+import itertools
 import math
 import numbers
 import operator
@@ -35,7 +37,7 @@ def returned_array(name: str, returned: Any, shape: tuple[int, ...], like: str =
 class Layout:
     """One NumPy array of any shape."""
 
-    holds_tensors = False
+    holds_tensors, is_one_array = False, True
     epsilon = EPSILON  # of the coarsest type that x is rounded to
 
     def given(self, x: np.ndarray) -> Any:
@@ -45,6 +47,10 @@ class Layout:
     def taken(self, name: str, returned: Any, shape: tuple[int, ...]) -> np.ndarray:
         """What the function `name` returned in the user's form, as a point of this shape."""
         return returned_array(name, returned, shape)
+
+    def spread(self, name: str, given: Any, absent: float) -> Any:
+        """A number or an array for a point's entries, from weights or bounds. None stands for `absent`."""
+        return checks.numbers(name, given)
 
 
 def _only_numbers(node: Any) -> bool:
@@ -70,7 +76,8 @@ class TreeLayout(Layout):
         ends = np.cumsum([0, *(array.size for array in arrays)]).tolist()
         self._slices = list(map(slice, ends, ends[1:]))
         self.point = np.concatenate([np.empty(0), *(array.ravel() for array in arrays)])
-        if self._spec.is_leaf():
+        self.is_one_array = self._spec.is_leaf()
+        if self.is_one_array:
             self.point = self.point.reshape(self._shapes[0])
 
         self._types = _tensor_types(leaves)
@@ -104,6 +111,33 @@ class TreeLayout(Layout):
                 raise BadReturn(f"{name} must return the structure of x, but has no {place}") from None
             pieces.append(returned_array(name, leaf, leaf_shape, f"x{place}").ravel())
         return np.concatenate(pieces).reshape(shape)
+
+    def spread(self, name: str, given: Any, absent: float) -> Any:
+        """They may lie end to end or have x's structure, in which a number stands for all below it."""
+        is_array = _only_numbers(given) or isinstance(given, np.ndarray) or is_tensor(given)
+        if self.is_one_array or (is_array and not self._fits(given)):
+            return checks.numbers(name, given)
+        return np.concatenate([*self._pieces(name, given, self._spec, iter(self._shapes), absent)])
+
+    def _fits(self, given: Any) -> bool:
+        """Whether an array has an entry for each item of x, which is a list, and not one for each number."""
+        with contextlib.suppress(ValueError):  # it is ragged
+            return np.shape(given) != self.point.shape and np.shape(given)[:1] == (self._spec.num_children,)
+        return True
+
+    def _pieces(self, name: str, node: Any, spec: Any, shapes: Iterator[Any], absent: float) -> Iterator[Any]:
+        if spec.is_leaf() or node is None or isinstance(node, numbers.Number):
+            array = checks.numbers(name, absent if node is None else node)
+            for shape in itertools.islice(shapes, spec.num_leaves):
+                if array.shape not in ((), shape, shape[-1:]):
+                    raise ValueError(f"{name} has shape {array.shape}, but x0 has {shape} there")
+                yield np.broadcast_to(array, shape).ravel()
+            return
+        keys = spec.entries()
+        if set(node if isinstance(node, Mapping) else range(len(node))) != set(keys):
+            raise ValueError(f"{name} must have the structure of x0, with the entries {keys}")
+        for key, child in zip(keys, spec.children(), strict=True):
+            yield from self._pieces(f"{name}[{key!r}]", node[key], child, shapes, absent)
 
 
 def _finite(name: str, given: Any) -> np.ndarray:

@@ -11,6 +11,7 @@ from descend.problems.finite_differences import estimated_gradient
 from descend.problems.layout import Layout, TreeLayout, returned_array
 from descend.problems.problem import BadReturn, NotFinite
 from descend.terms.constraints import Box
+from descend.terms.elastic_net import ElasticNet
 from descend.terms.maths import is_tensor
 from descend.terms.rounding import EPSILON, SINGLE_EPSILON
 
@@ -30,6 +31,7 @@ class Oracle:
 
     exact = True  # the gradient is, to rounding
     derived = False  # the gradient comes from `value`, and so needs no check against it
+    terms: ElasticNet  # l1 and a built-in constraint, for points in this layout
 
     def __init__(self, functions: Functions, layout: Layout) -> None:
         self.functions, self.layout = functions, layout

@@ -9,7 +9,7 @@ import numpy as np
 
 from descend.data import checks
 from descend.objective import Evaluation
-from descend.terms.constraints import Box
+from descend.terms.elastic_net import ElasticNet
 from descend.terms.rounding import EPSILON
 
 
@@ -19,6 +19,19 @@ class Certificate:
 
     gap: float
     lower_bound: float
+
+
+@dataclass(frozen=True, eq=False)
+class OwnEvaluation(Evaluation):
+    """Of a user's objective, where more is known."""
+
+    inside: Evaluation | None = None  # on a bound with an infinite slope: where the gradient was taken
+    projected: np.ndarray | None = None  # the projected gradient, if the step to here has shown it
+
+
+def tangent(at: Evaluation) -> Evaluation:
+    """The point with the true gradient that this one's comes from. Only that can bear a certificate."""
+    return getattr(at, "inside", None) or at
 
 
 class BlownUp(Exception):
@@ -104,6 +117,8 @@ class Problem:
     refutation = ""  # evidence against what its certificate would rest on
     random = False  # `is_random` has found it so
     constraint: Any = None  # a set, or a function that projects on one
+    own_prox = False  # the user wrote `prox`, so it may be dear, or wrong
+    wide_bounds = False  # its gap grows with the width of a set, and may stay open at a stationary point
     convex = False  # known to be so; for a finite sum, in every term
 
     @property
@@ -130,9 +145,14 @@ class Problem:
         """The error allowed for in one value of the objective, as a share of it."""
         return 8 * EPSILON
 
-    def box(self, shape: tuple[int, ...]) -> Box | None:
-        """The bounds on a point of this shape, if `prox` does nothing but keep to them."""
-        raise NotImplementedError
+    @property
+    def terms(self) -> ElasticNet | None:
+        """An own objective's l1 and constraint, if they are built in."""
+        return None
+
+    def without_penalty(self) -> "Problem":
+        """For trial points: a problem that leaves out a user's own penalty, whose value may be dear."""
+        return self
 
     def gradient_bound_covers_steps(self) -> bool:
         """Whether `gradient_bound` is that of the whole objective, wherever projected steps can go."""
@@ -221,6 +241,8 @@ class Problem:
         """It is 0 exactly at stationary points."""
         if not self.proximal:
             return at.gradient
+        if isinstance(at, OwnEvaluation) and at.projected is not None:
+            return at.projected
         size = math.sqrt(np.vdot(at.x, at.x)) or 1.0
         # A penalty has a slope of its own, also where the gradient is 0.
         slope = math.sqrt(np.vdot(at.gradient, at.gradient)) + abs(self.nonsmooth_value(at.x)) / size

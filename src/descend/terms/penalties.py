@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from descend.terms.arguments import real
-from descend.terms.constraints import Constraint
+from descend.terms.constraints import Constraint, Simplex
 from descend.terms.elastic_net import ElasticNet
 from descend.terms.group_lasso import GroupLasso
 from descend.terms.penalty import UNCONSTRAINED, PenaltyTerm
@@ -14,6 +14,8 @@ from descend.terms.penalty import UNCONSTRAINED, PenaltyTerm
 
 def checked_penalty(l2: Any, l1: Any, groups: Any, constraint: Constraint | None, width: int) -> PenaltyTerm:
     """For a problem with so many columns."""
+    if isinstance(constraint, Simplex) and not constraint.plain:
+        raise ValueError("a linear problem takes Simplex() without axis or upper: write it as a Function")
     l2, l1 = _weights("l2", l2, width), _weights("l1", l1, width)
     if groups is None:
         return ElasticNet(l2, l1, constraint or UNCONSTRAINED)

@@ -1,14 +1,15 @@
-"""L-BFGS, and BFGS where the variables are few.
+"""L-BFGS, also with l1 and any built-in constraint.
 
-Problem:     minimise a smooth f, within a box or without one.
-Update:      x+ = project(x - t H grad f(x)). H is the BFGS estimate of the inverse Hessian, from the steps so
-             far and the gradient's change over each. A line search finds a t that meets Wolfe's conditions.
-             Variables that the gradient presses against a bound stay out of the step.
+Problem:     minimise f + h, where f is smooth, and h is l1, a constraint, both or neither.
+Update:      x+ = x + t (y - x), where y minimises grad f(x).(y - x) + (y - x)' B (y - x) / 2 + h(y). B is the
+             BFGS estimate of the Hessian, from the steps so far and the gradient's change over each.
+             A line search finds a t that meets Wolfe's conditions.
 Assumptions: none that must be declared. The search asks only for the weak Wolfe conditions, with which the
              steps also follow most kinks. Where they stick at one, subgradient steps take over, and
              where a random objective's noise stops them, SGD does.
 Guarantee:   none with a rate.
 Source:      Liu and Nocedal, "On the limited memory BFGS method for large scale optimization" (1989).
+             Lee, Sun and Saunders, "Proximal Newton-type methods for minimizing composite functions" (2014).
 """
 
 from collections.abc import Iterator
@@ -16,26 +17,33 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from scipy.special import exprel
 
 from descend.data.meter import spend
+from descend.linalg.lbfgs import ScaledPairs
 from descend.methods.gd.method import after_line_search
-from descend.methods.lbfgs.inverse_hessian import InverseHessian, default_memory
-from descend.methods.lbfgs.wolfe import wolfe_step
+from descend.methods.lbfgs.faces import Faces, built_in_terms
+from descend.methods.lbfgs.subproblem import Subproblem
+from descend.methods.lbfgs.wolfe import BentRay, Ray, wolfe_step
 from descend.methods.protocol import Iterate, Run
 from descend.methods.sgd.method import has_random_terms, sgd_instead
 from descend.methods.trials import Trials, first_step
 from descend.objective import Evaluation
-from descend.problems.problem import Problem
+from descend.problems.problem import Problem, tangent
+from descend.problems.roughness import SHORT
 from descend.terms.arguments import whole
-from descend.terms.constraints import Box
+
+# More pairs save gradients, and are nearly free while each stack of them stays within so many entries.
+LEAST_MEMORY, MOST_MEMORY, ENTRIES = 10, 40, 200_000
+# Few variables keep so many that it is BFGS itself in most runs. The subproblem costs the memory's cube.
+FEW_VARIABLES, LONG_MEMORY, LONG_PROXIMAL_MEMORY = 200, 1000, 150
 
 
 @dataclass(frozen=True)
 class LBFGS:
-    """Quasi-Newton steps with a Wolfe line search, also in a Box.
+    """Quasi-Newton steps with a Wolfe line search, also with l1 and in a Box, Ball, L1Ball or Simplex.
 
-    memory: how many steps the curvature is estimated from. None keeps them all, in a full matrix, where the
-        variables are few, and otherwise picks a number.
+    memory: how many steps the curvature is estimated from. None picks more where the variables are fewer.
     """
 
     memory: int | None = None
@@ -48,45 +56,64 @@ class LBFGS:
     def iterates(self, problem: Problem, x: np.ndarray, run: Run) -> Iterator[Iterate]:
         if not problem.has_gradient:
             raise ValueError("LBFGS needs true gradients, and an Expectation has only samples: use SGD")
-        box = problem.box(x.shape)
-        if box is None:
-            raise ValueError("LBFGS takes no l1, no penalty, and no constraint but a Box: use GD or auto")
+        if (terms := built_in_terms(problem)) is None:
+            raise ValueError("LBFGS takes no groups, and no penalty or projection of yours: use GD or auto")
         if has_random_terms(problem, x):
             return sgd_instead(problem, x, run)
-        memory = self.memory or default_memory(x.size)
+        memory = self.memory or _default_memory(x.size, problem.proximal)
         run.method, run.promise = LBFGS(memory), "no theorem gives a useful rate for quasi-Newton steps"
-        return quasi_newton(problem, x, run, box if problem.proximal else None, memory)
+        faces = Faces(problem, terms, x.shape) if problem.proximal else None
+        return _steps(problem, x, run, ScaledPairs(memory), faces)
 
 
-def quasi_newton(
-    problem: Problem, x: np.ndarray, run: Run, box: Box | None, memory: int | None
+def _default_memory(size: int, proximal: bool) -> int:
+    if size <= FEW_VARIABLES:
+        return LONG_PROXIMAL_MEMORY if proximal else LONG_MEMORY
+    return min(max(ENTRIES // size, LEAST_MEMORY), MOST_MEMORY)
+
+
+def _steps(
+    problem: Problem, x: np.ndarray, run: Run, pairs: ScaledPairs, faces: Faces | None
 ) -> Iterator[Iterate]:
     with run.monitoring():  # paid for after the history's first row
         at = problem.evaluate(x)
     yield Iterate(x, 0, evaluation=at)
     spend(1)
-    inverse = InverseHessian(x.size, memory)
     while True:
-        trials = Trials(problem)
-        after = wolfe_step(trials, at, _direction(at, inverse, box), box)
+        trials, ray = Trials(problem), _ray(at, pairs, faces)
+        after = wolfe_step(trials, ray)
         if after is not None:
-            step, change = after.x - at.x, after.gradient - at.gradient
-            # Without the variables that stayed at their bounds, the pair fits the Hessian of the others.
-            inverse.learn(step, change * (step != 0) if box else change)
+            if faces and (trials.failed or tangent(after) is not after):
+                faces.note_steep(at.x.ravel(), ray.point(1)[0].ravel())
+            _learn(pairs, at, after, faces)
             at = after
             yield Iterate(at.x, evaluation=at)
-        elif inverse.informed:  # curvature from a far steeper place can make the direction useless
-            inverse.restart()
+        elif pairs:  # curvature from a far steeper place can make the direction useless
+            pairs.clear()
         else:
             break
     trials.raise_if_blocked(at)
     yield from after_line_search(problem, at, run)
 
 
-def _direction(at: Evaluation, inverse: InverseHessian, box: Box | None) -> np.ndarray:
-    gradient, free = at.gradient, None
-    if box:
-        free = ~(((at.x <= box.lower) & (gradient >= 0)) | ((at.x >= box.upper) & (gradient <= 0)))
-        gradient = gradient * free
-    direction = -inverse.times(gradient) if inverse.informed else -first_step(at, gradient) * gradient
-    return direction * free if box else direction
+def _learn(pairs: ScaledPairs, at: Evaluation, after: Evaluation, faces: Faces | None) -> None:
+    step, change = (after.x - at.x).ravel(), (after.gradient - at.gradient).ravel()
+    if not faces:
+        return pairs.learn(step, change, change)
+    # A curvature of 1 / nearness averages to 1 over the logarithmic mean of the step's two ends.
+    first, last = faces.nearness(at.x.ravel()), faces.nearness(after.x.ravel())
+    units = np.sqrt(last * exprel(np.log(first / last)))
+    return pairs.learn(step / units, change * units, change * units * (step != 0))
+
+
+def _ray(at: Evaluation, pairs: ScaledPairs, faces: Faces | None) -> Ray:
+    x, gradient = at.x.ravel(), at.gradient.ravel()
+    if not faces:
+        return Ray(at, -pairs.inverse_times(gradient) if pairs else -first_step(at, gradient) * gradient)
+    if pairs:
+        model = Subproblem(faces, pairs, x, gradient)
+        return BentRay(at, model.minimiser(), faces, model.steps)
+    # A slope that presses on a bound says nothing of how far the others should go.
+    short = np.full(x.size, SHORT * first_step(at, np.abs(gradient) + faces.l1))
+    steps = np.full(x.size, first_step(at, (x - faces.prox(x - short * gradient, short)) / short))
+    return BentRay(at, faces.prox(x - steps * gradient, steps), faces, steps)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from descend.methods.lbfgs.faces import Faces
 from descend.methods.trials import MOST_TRIALS, VALUE_NOISE, Trials
 from descend.objective import Evaluation
-from descend.terms.constraints import Box
 
 # The two conditions, with the figures that are usual for quasi-Newton steps.
 DECREASE = 1e-4  # the objective falls by this share of what the first slope promises
@@ -22,34 +22,64 @@ class Trial(NamedTuple):
     slope: float
 
 
-def wolfe_step(trials: Trials, at: Evaluation, direction: np.ndarray, box: Box | None) -> Evaluation | None:
-    """A point on the projected ray from `at`, starting with length 1. None if no length gains anything."""
-    start = Trial(0.0, at.objective, float(np.vdot(at.gradient, direction)))
+class Ray:
+    """The points that a search may try. Length 1 is the quasi-Newton step."""
+
+    def __init__(self, at: Evaluation, direction: np.ndarray) -> None:
+        self.at, self.direction = at, direction.reshape(at.x.shape)
+        self.slope = float(np.vdot(at.gradient, direction))
+
+    def point(self, length: float) -> tuple[np.ndarray, float]:
+        """With the fall that the first slope promises there."""
+        return self.at.x + length * self.direction, -length * self.slope
+
+    def slope_at(self, there: Evaluation, length: float, promised: float) -> float:
+        return float(np.vdot(there.gradient, self.direction))
+
+
+class BentRay(Ray):
+    """Straight up to a feasible `end`. Beyond that it bends along the end's face."""
+
+    def __init__(self, at: Evaluation, end: np.ndarray, faces: Faces, steps: np.ndarray) -> None:
+        self.at, self.end, self.faces, self.steps = at, end, faces, steps
+        self.x, self.gradient = at.x.ravel(), at.gradient.ravel()
+        self.face = faces.face(end, self.gradient, steps)
+        self.slope = faces.change(self.x, end, self.gradient, self.face.multipliers)
+
+    def point(self, length: float) -> tuple[np.ndarray, float]:
+        faces, x = self.faces, self.end if length == 1 else self.x + length * (self.end - self.x)
+        if length <= 1:
+            return x.reshape(self.at.x.shape), -length * self.slope
+        x = faces.project(x.clip(*faces.walls(self.end)), self.steps)
+        return x.reshape(self.at.x.shape), -faces.change(self.x, x, self.gradient, self.face.multipliers)
+
+    def slope_at(self, there: Evaluation, length: float, promised: float) -> float:
+        """Along the chord. Bending flattens it too, which ends the search on a linear objective."""
+        turn = float(np.vdot(there.gradient - self.at.gradient, there.x - self.at.x))
+        return (turn - promised) / length
+
+
+def wolfe_step(trials: Trials, ray: Ray) -> Evaluation | None:
+    """A point on the ray, starting with length 1. None if no length gains anything."""
+    at = ray.at
+    start = Trial(0.0, at.objective, ray.slope)
     if not -math.inf < start.slope < 0:
         return None
     short, long, found, length = start, None, None, 1.0  # `short` is too short, and `found` is its point
-    shrunk = False
     for _ in range(MOST_TRIALS):
-        x = at.x + (direction if length == 1 else length * direction)
-        heading, promised = direction, -length * start.slope
-        if box:  # the path bends along the bounds that it meets
-            x, unbounded = box.project(x), x
-            heading = direction * (x == unbounded)
-            promised = -float(np.vdot(at.gradient, x - at.x))
-        if long is not None and _same(x, (found or at).x, trials.problem.rounding):
+        x, promised = ray.point(length)
+        if (long or found) and _same(x, (found or at).x, trials.problem.rounding):
             break
         there = trials.evaluate(x)
         if there is None:
             # Beside the edge of the domain the slope may flatten only within rounding of it.
             if found is not None:
                 break
-            if box and not shrunk and not np.array_equal(x, unbounded):
-                box, shrunk = _short_of_bounds(box, at.x), True
-                continue
             long = Trial(length, math.inf, math.nan)
-            length *= MARGIN
+            # An objective may be finite up to a bound, though not on it.
+            length *= 1 - MARGIN if length == 1 and isinstance(ray, BentRay) else MARGIN
             continue
-        trial = Trial(length, there.objective, float(np.vdot(there.gradient, heading)))
+        trial = Trial(length, there.objective, ray.slope_at(there, length, promised))
         if not _decreases(start, trial, promised):
             if trials.is_lost_in_noise(at, there):
                 break
@@ -60,11 +90,6 @@ def wolfe_step(trials: Trials, at: Evaluation, direction: np.ndarray, box: Box |
             short, found = trial, there
         length = GROWTH * length if long is None else _between(short, long)
     return found if found is not None and found.objective < at.objective else None
-
-
-def _short_of_bounds(box: Box, x: np.ndarray) -> Box:
-    """For an objective that is not finite on a bound. Variables near it then do not hold back the others."""
-    return Box(*(np.where(np.isfinite(end), end + MARGIN * (x - end), end) for end in (box.lower, box.upper)))
 
 
 def _same(x: np.ndarray, other: np.ndarray, rounding: float) -> bool:
