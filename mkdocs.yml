@@ -21,14 +21,12 @@ nav:
   - How it works:
       - choosing.md
       - certificates.md
-      - theory.md
       - guarantees.md
       - stochastic-methods.md
       - benchmarks.md
       - architecture.md
   - Reference:
       - api.md
-      - files.md
       - limits.md
 
 validation:
@@ -36,7 +34,11 @@ validation:
   anchors: warn
   unrecognized_links: warn
 
+extra_css: [docstrings.css]
+
 markdown_extensions:
+  - pymdownx.betterem:
+      smart_enable: all  # the stars of x* and f* in docstrings are not emphasis
   - pymdownx.superfences:
       custom_fences:
         - name: mermaid
@@ -52,7 +54,6 @@ plugins:
           options:
             docstring_style: null
             heading_level: 3
-            inherited_members: true
             members: false
             members_order: source
             merge_init_into_class: true

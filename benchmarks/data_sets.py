@@ -1,4 +1,14 @@
-"""The real data sets, read from a folder or else fetched into scikit-learn's data home."""
+"""The real data sets, read from a folder or else fetched into scikit-learn's data home.
+
+In the folder, tables have their published columns, and the npz files these arrays:
+
+    mnist      X, pixels from 0 to 255, and y
+    covtype    X in raw units, and y from 1 to 7
+    imdb       word counts as the CSR parts counts, indices, indptr and shape, and y
+    mice       X, markers as 0, 1 and 2, and bmi
+    leukemia   X, gene expressions, and y, true for AML
+    intents    X, embedded queries, and their classes y
+"""
 
 import re
 import tarfile

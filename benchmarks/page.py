@@ -61,8 +61,8 @@ def case_table(paths: list[Path]) -> str:
     rows = []
     for name, record in _read(paths).items():
         ours, ratio, rivals = _standing(record)
-        rows.append([f"`{name}`", ours, ratio, ", ".join(rivals)])
-    return markdown(["Case", "descend", "Times faster", "Rivals"], rows)
+        rows.append([f"`{name}`", record["problem"], ours, ratio, ", ".join(rivals)])
+    return markdown(["Case", "Problem", "descend", "Times faster", "Rivals"], rows)
 
 
 def _shape_table(cases: dict[str, Any]) -> str:
@@ -123,11 +123,9 @@ def sections_of(results: Path) -> dict[str, str]:
     sections = {name: markdown(record["headings"], record["rows"]) for name, record in scaling.items()}
     if paths := _case_paths(results):
         cases = _read(paths)
-        problems = ([f"`{name}`", case["problem"], f"{case['optimum']:.7g}"] for name, case in cases.items())
         sections["machine"] = _setting([*cases.values(), *scaling.values()])
         sections["cases"] = case_table(paths)
         sections["shapes"] = _shape_table(cases)
-        sections["problems"] = markdown(["Case", "Problem", "Optimum"], problems)
     if pairs := list(_read(sorted(results.glob("namesakes/*.json"))).values()):
         sections["namesakes"] = f"{namesakes.table(pairs)}\n\n{_setting(pairs)}"
     return sections

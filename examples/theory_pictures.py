@@ -1,4 +1,4 @@
-"""Draws the pictures of docs/theory.md, by running the code on that page.
+"""Draws the pictures of docs/guarantees.md, by running the code on that page.
 
 python examples/theory_pictures.py
 """
@@ -6,7 +6,7 @@ python examples/theory_pictures.py
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "theory.md"
+PAGE = Path(__file__).parents[1] / "docs" / "guarantees.md"
 BLOCK_AND_PICTURE = re.compile(r"^```python\n(.*?)^```\s*(?:!\[.*?\]\((.*?)\))?", re.MULTILINE | re.DOTALL)
 
 namespace = {}

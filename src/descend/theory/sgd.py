@@ -72,8 +72,9 @@ def sgd_strongly_convex_bound(
         The often quoted B^2 / (mK) is false.
     Source: with d_k = E|x_k - x*|^2, a step gives 2 E(f(x_k) - f*) <= a B^2 + (1/a - m) d_k - d_(k+1) / a.
         Sum it with the average's weights. The distances cancel, except with weights k under a_k = 1/(mk),
-        where d_(k+1) <= B^2 / (m^2 k) bounds what is left. The weighted average is that of
-        Lacoste-Julien, Schmidt and Bach (2012), arXiv:1212.2002.
+        where d_(k+1) <= B^2 / (m^2 k) bounds what is left. That follows by induction from
+        d_(k+1) <= (1 - 2/k) d_k + (B/mk)^2. The weighted average is that of Lacoste-Julien, Schmidt and
+        Bach (2012), arXiv:1212.2002.
     """
     non_negative(gradient_bound=gradient_bound)
     positive(strong_convexity=strong_convexity)

@@ -181,9 +181,10 @@ def loopless_bound(
     Update: w+ = w - a v, and with `probability` p (usually 1/n) the snapshot becomes w. It starts at w_0.
     Assumptions: P is m-strongly convex and M-smooth (M defaults to L), and 0 < a <= 1/(6L).
     Guarantee: M (1/m + 4 a^2 L / p) max(1 - am, 1 - p/2)^K R.
-    Source: the method is that of Kovalev, Horvath and Richtarik (2019), arXiv:1901.08689. Each step shrinks
-        the expectation of V = |w - w*|^2 + (4 a^2 / p) mean |grad_i(z) - grad_i(w*)|^2 by that maximum.
-        V starts at no more than 2R/m + 8 a^2 L R / p, and P(w) - P* <= M V / 2.
+    Source: the method is that of Kovalev, Horvath and Richtarik (2019), arXiv:1901.08689. Write
+        d = |w - w*|^2, D = mean |grad_i(z) - grad_i(w*)|^2 and e = P(w) - P*. In expectation a step gives
+        d+ <= (1 - am) d - 2a (1 - 2aL) e + 2 a^2 D and D+ <= (1 - p) D + 2pLe, so V = d + 4 a^2 D / p
+        shrinks by that maximum. V starts at no more than 2R/m + 8 a^2 L R / p, and e <= M V / 2.
     """
     step = loopless_step(term_smoothness=term_smoothness) if step is None else step
     share = _loopless_share(term_smoothness, strong_convexity, probability, step)
