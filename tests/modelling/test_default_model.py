@@ -229,6 +229,7 @@ def test_numbers_that_may_be_counts_or_classes_need_a_loss_or_a_telling_name(rng
         ("Lfd. Nr.", np.arange(5001, 5301), False),
         ("CustomerId", 17 * np.arange(12), False),
         ("serial", 1000 + 10 * np.arange(50), False),
+        ("id", np.append(np.arange(99), 7), False),
         ("time_id", np.arange(50), False),
         ("price_index", 17 * np.arange(50), True),
         ("DayOfYear", np.arange(1, 301), True),
@@ -341,3 +342,13 @@ def test_a_nearly_exact_line_keeps_its_slope(rng, noise):
 def test_sdca_gets_the_l2_that_it_needs(frame):
     model = descend.fit(frame, "y", drop="shop", method="sdca")
     assert (model.fit.status, model.fit.l2) == ("certified", 1 / ROWS)
+
+
+def test_a_curve_goes_straight_along_a_long_tail(rng):
+    for _ in range(5):
+        x = 50 + rng.lognormal(2, 0.8, 4000)
+        model = descend.fit(
+            {"x": x, "y": rng.poisson(np.exp(np.minimum(x, 90) / 40 - 3))}, loss="poisson", spline="x"
+        )
+        logs = np.log(model.predict({"x": np.linspace(np.quantile(x, 0.99), x.max(), 5)}))
+        np.testing.assert_allclose(np.diff(logs, 2), 0, atol=1e-9)

@@ -95,7 +95,7 @@ def _curves(summary: ModelSummary, covariances: list[np.ndarray]) -> Iterator[Ch
 
 def _curve(spline: Spline, coef: Mapping[str, np.ndarray], bands: list[np.ndarray], link: str) -> Chart:
     """`coef` has the spline's own coefficients, for each line, and `bands` their covariances at 95%."""
-    x = np.linspace(spline.knots[0], spline.knots[-1], CURVE_POINTS)
+    x = np.linspace(*spline.training_range, CURVE_POINTS)
     contrasts = spline.basis(x) - spline.basis(np.array([spline.fill]))
     caption, reach = "The change from the column's mean.", 0 * x
     if bands:

@@ -67,7 +67,7 @@ def describe_choices(choices: Choices, summaries: Mapping[str, Summary], recipe:
     suspects = [name for name in numeric if _may_be_an_identifier(summaries[name]) and not specs[name].named]
     if 0 < len(suspects) <= MOST_NAMES:  # more of them are measurements on few rows
         notes.append(
-            f"every value of {listing(suspects)} is a different whole number; "
+            f"nearly every value of {listing(suspects)} is a different whole number; "
             f"if it is an identifier, give {flag('drop', suspects[0])}"
         )
     return notes + [f"{LEFT_OUT}{why}: {listing(names)}" for why, names in choices.left_out.items()]

@@ -48,7 +48,7 @@ def learn_preparation(summaries: Mapping[str, Summary], recipe: Recipe) -> Choic
         if isinstance(kind := _kind(spec, summary, recipe), str):
             left_out[kind].append(name)
             continue
-        if recipe.default_penalty and not spec.free:
+        if spec.by_default and not spec.free:
             if reason := kind.why_shrunk(summary, target):
                 shrunk[reason].append(name)
             spec = replace(spec, free=not reason)

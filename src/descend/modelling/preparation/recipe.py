@@ -125,6 +125,7 @@ def _term(name: str, uses: Mapping[str, Any], declared: bool, is_key: bool, setu
         standardize=not setup.no_standardize,
         intercept=not setup.no_intercept,
         free="unpenalised" in uses or (setup.l2 == 0 and not setup.l1),
+        by_default=not setup.gives_penalty,
     )
 
 

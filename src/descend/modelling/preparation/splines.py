@@ -19,6 +19,8 @@ DEGREE = 3
 KNOT_QUANTILES = (0.0, 0.25, 0.5, 0.75, 1.0)
 # As a share of the range. Held-out rows seldom lie further out, and codes such as 999 do.
 FAR = 0.5
+# Of the rows. A cubic across a long tail with so few would swing to fit the last of them.
+TAIL = 0.015
 
 
 class Spline(Encoder, frozen=True, tag="spline"):
@@ -30,6 +32,7 @@ class Spline(Encoder, frozen=True, tag="spline"):
     flagged: bool
     has_baseline: bool  # the functions add up to 1, so then the first has no feature
     logged: bool = False
+    ends: tuple[float, float] | None = None  # of training, where they are not the outer knots
     heading: ClassVar[str] = "splines"
     flexible: ClassVar[bool] = True
     needs_quantiles: ClassVar[bool] = True
@@ -46,6 +49,9 @@ class Spline(Encoder, frozen=True, tag="spline"):
         if not summary.smallest < summary.largest:
             raise ValueError(f"{flag('spline')} needs a column of numbers that differ, which {name!r} is not")
         knots = np.unique([summary.smallest, *summary.quantiles(KNOT_QUANTILES), summary.largest])
+        ends = summary.smallest, summary.largest
+        if spec.by_default:
+            knots = _short_of_long_tails(knots, *summary.quantiles((TAIL, 1 - TAIL)))
         values = len(dict(summary.sample))
         if spec.free and values <= DEGREE:
             raise ValueError(
@@ -55,8 +61,19 @@ class Spline(Encoder, frozen=True, tag="spline"):
         if spec.free and values < len(knots) + DEGREE - 1:
             knots = knots[np.linspace(0, len(knots) - 1, values - DEGREE + 1).round().astype(int)]
         return cls(
-            name, summary.unit, knots.tolist(), summary.mean, summary.missing > 0, spec.baseline, spec.logged
+            name,
+            summary.unit,
+            knots.tolist(),
+            summary.mean,
+            summary.missing > 0,
+            spec.baseline,
+            spec.logged,
+            ends,
         )
+
+    @property
+    def training_range(self) -> tuple[float, float]:
+        return self.ends or (self.knots[0], self.knots[-1])
 
     def describe(self) -> str:
         return f"{len(self.knots)} knots"
@@ -97,10 +114,10 @@ class Spline(Encoder, frozen=True, tag="spline"):
         values, missing = filled_numbers(
             table, self.column, self.unit, self.fill, [] if self.flagged else notices
         )
-        reach = FAR * (self.knots[-1] - self.knots[0])
-        if far := np.count_nonzero((values < self.knots[0] - reach) | (values > self.knots[-1] + reach)):
-            ends = np.exp(self.knots) if self.logged else self.knots
-            low, high = (value_text(float(f"{end:.6g}"), self.unit) for end in (ends[0], ends[-1]))
+        first, last = self.training_range
+        if far := np.count_nonzero(np.abs(values - np.clip(values, first, last)) > FAR * (last - first)):
+            ends = np.exp([first, last]) if self.logged else [first, last]
+            low, high = (value_text(float(f"{end:.6g}"), self.unit) for end in ends)
             notices.append(
                 f"{self.column} is far outside its training range, {low} to {high}, "
                 f"in {counted(far, 'row')}, where its curve goes on as a line"
@@ -109,12 +126,22 @@ class Spline(Encoder, frozen=True, tag="spline"):
         basis = self._basis(distinct)
         basis[:, : self.has_baseline] = 0.0
         # Between two knots, only DEGREE + 1 neighbouring functions are not 0.
-        first = np.searchsorted(self.knots[1:-1], distinct, side="right")
+        lowest = np.searchsorted(self.knots[1:-1], distinct, side="right")
         for k in range(DEGREE + 1):
-            features = np.maximum(first + k - self.has_baseline, 0)
-            yield _looked_up(codes, features, basis[np.arange(len(distinct)), first + k])
+            features = np.maximum(lowest + k - self.has_baseline, 0)
+            yield _looked_up(codes, features, basis[np.arange(len(distinct)), lowest + k])
         if self.flagged:
             yield lambda rows: (self.functions, missing[rows])
+
+
+def _short_of_long_tails(knots: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Where a tail is most of its interval, the knot moves to its start, and the curve is a line along it."""
+    inner = knots.copy()
+    if (knots[0] + knots[1]) / 2 < low < knots[1]:
+        inner[0] = low
+    if knots[-2] < high < (knots[-2] + knots[-1]) / 2:
+        inner[-1] = high
+    return inner
 
 
 def _looked_up(codes: np.ndarray, features: np.ndarray, values: np.ndarray) -> Slot:

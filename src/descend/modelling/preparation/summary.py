@@ -13,6 +13,8 @@ from descend.files.tables.spelling import LARGEST_RATIO, Habits, category_key, c
 
 # Each part's percentiles give the whole's to within a percent, and one part's quartiles exactly.
 SAMPLED = np.linspace(0, 1, 101)
+# Numbers count as all different if this share are, since a row may have been entered twice.
+DISTINCT = 0.98
 
 
 @dataclass(frozen=True)
@@ -206,8 +208,9 @@ def _moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, flo
     smallest, largest = float(values.min()), float(values.max())
     size = 2.0 ** (math.frexp(max(-smallest, largest))[1] - 1)  # so that no square overflows or vanishes
     scaled = values / size
-    whole = largest - smallest >= len(values) - 1 and bool((values == np.round(values)).all())
-    distinct = whole and bool((np.diff(np.sort(values)) > 0).all())
+    steps = DISTINCT * (len(values) - 1)
+    whole = largest - smallest >= steps and bool((values == np.round(values)).all())
+    distinct = whole and bool(np.count_nonzero(np.diff(np.sort(values))) >= steps)
     mean = float(np.average(scaled, weights=weights))
     scaled -= mean
     deviation = math.sqrt(np.average(np.square(scaled, out=scaled), weights=weights))

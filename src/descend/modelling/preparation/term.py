@@ -55,6 +55,7 @@ class TermSpec:
     standardize: bool
     intercept: bool  # the model has one
     free: bool  # of any penalty
+    by_default: bool = False  # the user gave no penalty
     baseline: bool = False  # its features would otherwise repeat the intercept, or an earlier term
 
 
