@@ -88,11 +88,11 @@ class LinearObjective:
         x[..., : self.data.width] = w
         return x
 
-    def point(self, x: np.ndarray, rough: bool = False) -> Point:
+    def point(self, x: np.ndarray) -> Point:
         theta = np.empty((self.data.width + 1, *self.data.outputs))
         theta[-1] = 0.0
         theta[: x.shape[-1]] = x.T
-        return Point(theta, rough)
+        return Point(theta)
 
     def from_theta(self, theta: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(theta[: self.data.width + self.intercept].T)
@@ -102,9 +102,9 @@ class LinearObjective:
         losses = self.data.total(Block.value, self.loss, point, passes=0)
         return self.per_problem(losses) + self.penalty.value(self.coefficients(x))
 
-    def evaluate(self, x: np.ndarray, loss: LossTerm | None = None, rough: bool = False) -> LinearEvaluation:
+    def evaluate(self, x: np.ndarray, loss: LossTerm | None = None) -> LinearEvaluation:
         """The objective and the gradient at a feasible point, in one sweep."""
-        loss, point, w = loss or self.loss, self.point(x, rough), self.coefficients(x)
+        loss, point, w = loss or self.loss, self.point(x), self.coefficients(x)
         losses, theta_gradient = self.data.total(Block.sweep, loss, point)
         gradient = self.from_theta(theta_gradient)
         if self.penalty.most_curvature:

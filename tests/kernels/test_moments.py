@@ -29,14 +29,14 @@ def test_gram_matrices(matrices, route, monkeypatch):
     monkeypatch.setattr(storage, "BLAS_ADVANTAGE", 0 if route == "scattered" else 1e9)
     monkeypatch.setattr(storage, "GRAM_PANEL", 0)
     monkeypatch.setattr(storage, "NARROW", np.inf if route == "narrow" else 0)
-    rng, rough = np.random.default_rng(2), "float32" in route
+    rng, float32 = np.random.default_rng(2), "float32" in route
     for matrix, Z in matrices:
         rows = rng.integers(len(Z), size=257)  # one more than the smallest panel
         weights, (centre, scale) = rng.random(257) / 257, rng.normal(size=(2, matrix.width))
         standard = (Z[rows] - np.append(centre, 0)) * np.append(scale, 1)
-        gram = matrix.take(rows).gram(weights, (centre, scale), rough)
+        gram = matrix.take(rows).gram(weights, (centre, scale), float32)
         assert_allclose(
-            np.triu(gram), np.triu(standard.T * weights @ standard), atol=1e-4 if rough else 1e-12
+            np.triu(gram), np.triu(standard.T * weights @ standard), atol=1e-4 if float32 else 1e-12
         )
 
 

@@ -9,8 +9,7 @@ import scipy.sparse as sp
 from oracle import LOSSES, Case, random_case, targets
 
 import descend
-from descend.data import block
-from descend.methods.newton import rough
+from descend.data import block, dataset, matrix
 from descend.methods.sdca import row_order
 
 
@@ -172,12 +171,23 @@ def test_groups_of_correlated_columns_need_few_products():
 
 @pytest.mark.parametrize("outputs", [3, 8, 12])
 def test_many_dense_classes_end_at_the_optimum_of_float64(outputs, monkeypatch):
-    monkeypatch.setattr(rough, "LEAST_WORK", 0)
+    monkeypatch.setattr(dataset, "FLOAT32_WORK", 0)
+    types, sweep = [], matrix.sweep.sweep
+
+    def watched(rows, loss, labels, theta, *others):
+        types.append(theta.dtype.name)
+        sweep(rows, loss, labels, theta, *others)
+
+    monkeypatch.setattr(matrix.sweep, "sweep", watched)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(403, 21)) + 3
     y = (X @ rng.normal(size=(21, outputs)) / 4 + rng.gumbel(size=(403, outputs))).argmax(axis=1)
     y[:outputs] = np.arange(outputs)
-    check(Case(X, y, "multinomial", l2=1e-2), descend.Newton("sampled"))
+    case = Case(X, y, "multinomial", l2=1e-2)
+    result = check(case, descend.Newton("sampled"))
+    assert result.objective == pytest.approx(case.objective(result.coef, result.intercept), rel=1e-13)
+    assert types == sorted(types) and types[-1] == "float64"
+    assert (types.count("float32") > len(types) / 2) if outputs > 8 else "float32" not in types
 
 
 def test_sdca_has_some_momentum_under_a_constraint_alone():

@@ -7,7 +7,9 @@ from oracle import Case, targets
 
 import descend
 from descend.certificate.levels import LevelBasis
+from descend.data.matrix import MemoryMatrix
 from descend.linalg import costs
+from descend.linalg.schur import LevelSplit
 from descend.methods.sdca import catalyst
 
 
@@ -127,6 +129,6 @@ def test_the_basis_of_levels_solves_and_bounds_as_the_inverse_does(seed):
     weights, scale, rhs = rng.exponential(size=90), rng.exponential(size=11), rng.normal(size=11)
     scaled = columns.toarray() * scale
     inverse = np.linalg.inv(scaled.T * weights @ scaled)
-    basis = LevelBasis(columns, slice(2, 10), weights, scale)
+    basis = LevelBasis(LevelSplit(MemoryMatrix.of(columns[:, :-1]), slice(2, 10), True), weights, scale)
     assert basis.solve(rhs) == pytest.approx(inverse @ rhs)
     assert np.all(basis.bound(abs(rhs)) >= abs(inverse) @ abs(rhs))

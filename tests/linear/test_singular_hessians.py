@@ -42,3 +42,13 @@ def test_separable_classes_have_an_optimum_in_a_ball():
     result = descend.minimize(Case(X, X[:, 0] > 0, "logistic", constraint=descend.Ball(30)).problem())
     assert result.status == "certified" and result.objective < 1e-16
     assert np.linalg.norm(result.coef) == pytest.approx(30)
+
+
+@pytest.mark.parametrize("draw", [250, 307, 980, 1183])
+def test_old_secant_pairs_do_not_shorten_steps_where_the_loss_is_straight(draw):
+    """After the barrier, no residual is within Huber's delta."""
+    rng = np.random.default_rng(5)
+    for _ in range(draw + 1):
+        x, noise = rng.uniform(0, 10, 200), rng.normal(size=200)
+    result = descend.minimize(descend.LinearProblem(x[:, None], 500 * x + 1e4 * noise, "huber:1"))
+    assert result.status == "certified" and result.passes < 80

@@ -51,8 +51,8 @@ def test_the_certificate_holds_against_an_independent_optimum(device, seed):
 @pytest.mark.parametrize("hessian", ["exact", "sampled", "sweeps"])
 @pytest.mark.parametrize("loss", ["logistic", "multinomial"])
 def test_each_hessian_reaches_the_optimum(device, hessian, loss, monkeypatch):
-    monkeypatch.setattr("descend.methods.newton.curvature.SMALLEST_SAMPLE", 100)
-    monkeypatch.setattr("descend.methods.newton.curvature.ROUGH_FROM", 1)
+    monkeypatch.setattr("descend.linalg.costs.SMALLEST_SAMPLE", 100)
+    monkeypatch.setattr("descend.methods.newton.curvature.FLOAT32_FROM", 1)
     case = simple_case(loss)
     result = descend.minimize(on(device, case).problem(), descend.Newton(hessian), tol=1e-10)
     assert result.status == "certified"

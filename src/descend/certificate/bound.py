@@ -13,9 +13,9 @@ import numpy as np
 
 from descend.certificate import dual_point
 from descend.certificate.dual_point import DualPoint
-from descend.certificate.pinning import SHRINKAGE, Pinning, pinnings
+from descend.certificate.projection import SHRINKAGE, Projection, projections
 from descend.data.block import Block, by_row
-from descend.linalg.hessian import MatrixHessian
+from descend.linalg.hessian import Hessian
 from descend.objective import LinearEvaluation, LinearObjective
 from descend.terms.rounding import sum_error
 
@@ -36,7 +36,7 @@ class DualBound:
         self.dual: DualPoint | None = None  # the last that raised it
         self.allowance: Any = 0.0  # for rounding, in that one's bound
         self.correlations: np.ndarray | None = None  # of the last that was considered, shaped like w
-        self.unprovable = False  # there is no bound, and the free columns could not be pinned
+        self.unprovable = False  # there is no bound, and the projection has failed
 
     def consider_plain(self, at: LinearEvaluation, pin: bool = False) -> None:
         """Try the loss's derivative at a point."""
@@ -48,7 +48,7 @@ class DualBound:
         dual: DualPoint,
         x: np.ndarray,
         pin: bool = False,
-        hessian: MatrixHessian | None = None,
+        hessian: Hessian | None = None,
         careful: bool = False,
     ) -> None:
         """Try a dual point that goes with the primal point x, which sets the scale of rounding.
@@ -67,10 +67,10 @@ class DualBound:
             sums = _Sums(objective, balanced, x, careful)
             self._keep(sums, sums.bound())
         else:
-            sums = self._consider_pinned(dual, x, free, hessian, careful)
+            sums = self._consider_projected(dual, x, free, hessian, careful)
             self.unprovable = sums is None and bool(np.all(self.value == -math.inf))
-        if pin and sums and (unheld := sums.worth_pinning(free, self.value)) is not None:
-            self._consider_pinned(dual, x, unheld, hessian, careful)
+        if pin and sums and (unheld := sums.worth_projecting(free, self.value)) is not None:
+            self._consider_projected(dual, x, unheld, hessian, careful)
 
     def _free(self) -> np.ndarray | None:
         """The coefficients that nothing holds in either direction, if there are any."""
@@ -79,17 +79,17 @@ class DualBound:
         free = np.logical_and(*self.objective.open_ends)
         return free if free.any() else None
 
-    def _consider_pinned(
-        self, dual: DualPoint, x: np.ndarray, pinned: np.ndarray, hessian: MatrixHessian | None, careful: bool
+    def _consider_projected(
+        self, dual: DualPoint, x: np.ndarray, unheld: np.ndarray, hessian: Hessian | None, careful: bool
     ) -> "_Sums | None":
         found = None
-        for pinning in pinnings(self.objective, dual, pinned, hessian):
-            sums = _Sums(self.objective, pinning.dual, x, careful)
-            if (priced := sums.pinned_bound(pinning, pinned)) is None:
+        for projection in projections(self.objective, dual, unheld, hessian):
+            sums = _Sums(self.objective, projection.dual, x, careful)
+            if (priced := sums.projected_bound(projection, unheld)) is None:
                 continue
             (bound, cost), found = priced, sums
             self._keep(sums, bound)
-            if np.all(cost <= SHRINKAGE * np.abs(bound)):  # the next pinning shrinks u, which costs this much
+            if np.all(cost <= SHRINKAGE * np.abs(bound)):  # the next shrinks u, which costs this much
                 break
         return found
 
@@ -174,23 +174,23 @@ class _Sums:
         bound = objective.per_problem(rows) - conjugate - self.allowance - cost - self.rounding
         return np.where(bound < math.inf, bound, -math.inf)
 
-    def pinned_bound(self, pinning: Pinning, pinned: np.ndarray) -> tuple[Any, Any] | None:
-        """The bound of a dual point close by whose `pinned` correlations are exactly 0, and what it cost."""
+    def projected_bound(self, projection: Projection, unheld: np.ndarray) -> tuple[Any, Any] | None:
+        """The bound of a dual point close by whose `unheld` correlations are exactly 0, and what it cost."""
         errors = self.error * self.terms.T
-        if (last_move := pinning.last_move(self.theta, errors, self.x)) is None:
+        if (last_move := projection.last_move(self.theta, errors, self.x)) is None:
             return None
         cost, drift = last_move
         # The move also changes the rows' terms by x times what it does to the correlations.
-        moved = np.where(pinned, np.abs(self.v), drift)
+        moved = np.where(unheld, np.abs(self.v), drift)
         cost = cost / len(drift) if self.objective.loss.per_class else cost
         cost = cost + np.vecdot(moved, np.abs(self.objective.coefficients(self.x)))
         cost = self.objective.per_problem(cost)
-        return self.bound(np.where(pinned, 0.0, self._worst(drift)), cost), cost
+        return self.bound(np.where(unheld, 0.0, self._worst(drift)), cost), cost
 
-    def worth_pinning(self, free: np.ndarray | None, best: Any) -> np.ndarray | None:
-        """The coefficients to pin, if pinning more than the `free` ones would raise the bound.
+    def worth_projecting(self, free: np.ndarray | None, best: Any) -> np.ndarray | None:
+        """The coefficients whose correlations to zero, if more than the `free` ones would raise the bound.
 
-        They are those that press against an open end, and those whose penalty is lost in rounding.
+        They are those that press along a recession direction, and those whose penalty is lost in rounding.
         """
         objective, margin = self.objective, self._spread(NEARLY_ZERO)
         size = np.max(np.abs(best), where=np.isfinite(best), initial=1e-300)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from descend.certificate import dual_point
 from descend.certificate.bound import WEAK_L1, DualBound
@@ -10,14 +11,15 @@ from descend.certificate.dual_point import Corrected, Derivative, DualPoint
 from descend.data.meter import spend
 from descend.linalg.active_set import free_at
 from descend.linalg.costs import matrix_cost
-from descend.linalg.factor import Factor
-from descend.linalg.hessian import Hessian, MatrixHessian
-from descend.linalg.newton_step import Model, newton_target
+from descend.linalg.factor import Cholesky
+from descend.linalg.hessian import Hessian
+from descend.linalg.matrix_hessian import MatrixHessian
+from descend.linalg.newton_step import newton_point
 from descend.objective import LinearEvaluation, LinearObjective
 from descend.terms.penalty import Coordinates
 from descend.terms.rounding import sum_error
 
-# The share of the objective that may be given up to keep correlations inside l1 while others are pinned.
+# The share of the objective that may be given up to keep correlations inside l1 during a projection.
 ROOM_FOR_PINNING = 1e-8
 WEAK_L2 = 1e-10  # of the Hessian's largest entry
 ON_BOUNDARY = 1e-9  # of a coupling's limit
@@ -25,19 +27,19 @@ REFINEMENT = 1e-4  # the accuracy of the solve, where that is by conjugate gradi
 
 
 class Correction:
-    """`dual` is the derivative that the quadratic model predicts at `target`, its minimiser."""
+    """`dual` is the derivative that the quadratic model predicts at `point`, its minimiser."""
 
-    def __init__(self, hessian: Model, at: LinearEvaluation, target: np.ndarray) -> None:
-        self.hessian, self.at, self.target = hessian, at, target
-        objective, step = hessian.objective, target - at.x
+    def __init__(self, hessian: Hessian, at: LinearEvaluation, point: np.ndarray) -> None:
+        self.hessian, self.at, self.point = hessian, at, point
+        objective, step = hessian.objective, point - at.x
         penalty = objective.penalty
         # With enough l2 the conjugate is smooth, so the step's rounding costs little gap.
         weak_l2 = penalty.least_curvature <= WEAK_L2 * hessian.diagonal.max()
-        solvable = isinstance(hessian, MatrixHessian) or not penalty.constraint.coupling
+        solvable = hessian.exact or not penalty.constraint.coupling
         self.face, plain = None, Derivative(objective.loss, at.loss, at.point)
         if weak_l2 and solvable and (pieces := penalty.coordinates()):
             # One round of iterative refinement. It stays apart from x, since adding it would round it.
-            self.face, change = _Face(hessian, at, plain, target, pieces), hessian.centred(step)
+            self.face, change = _Face(hessian, at, plain, point, pieces), hessian.centred(step)
             change -= self.face.solve(hessian.centred_gradient(at.gradient) + hessian.times(change))
             step = hessian.uncentred(change)
         self.dual = self._moved(plain, step)
@@ -54,33 +56,33 @@ class Correction:
         if face is None:
             return self.dual
         gradient = -objective.from_theta(objective.data.total(dual_point.correlations, self.dual))
-        gradient = hessian.centred_gradient(gradient) + hessian.ridge * self.target.reshape(hessian.layout)
+        gradient = hessian.centred_gradient(gradient) + hessian.ridge * self.point.reshape(hessian.layout)
         return self._moved(self.dual, -hessian.uncentred(face.solve(gradient)))
 
     def _face_of_groups(self) -> "_Face | None":
-        """At the target, group norms have the subgradient of an l1 with a weight for each coefficient.
+        """At the Newton point, group norms have the subgradient of an l1 with a weight for each coefficient.
 
         It fixes the groups' directions, which spoils the step where they have more columns than there are
         rows. So only the second try uses it.
         """
         objective = self.hessian.objective
-        penalty, w = objective.penalty, objective.coefficients(self.target)
+        penalty, w = objective.penalty, objective.coefficients(self.point)
         if penalty.group_norms() is None:
             return None
         sizes = penalty.dual_norms(w)
         shares = np.divide(np.abs(w), sizes, out=np.ones(w.shape), where=sizes > 0)
         pieces = Coordinates(penalty.l1 * shares, penalty.l2, -np.inf, np.inf)
-        return _Face(self.hessian, self.at, self.dual, self.target, pieces)
+        return _Face(self.hessian, self.at, self.dual, self.point, pieces)
 
 
 class _Face:
-    """Newton steps within the face of `target`, and along the constraint's boundary if it is on that."""
+    """Newton steps within the face of `point`, and along the constraint's boundary if it is on that."""
 
     def __init__(
-        self, hessian: Model, at: LinearEvaluation, plain: DualPoint, target: np.ndarray, pieces: Coordinates
+        self, hessian: Hessian, at: LinearEvaluation, plain: DualPoint, point: np.ndarray, pieces: Coordinates
     ) -> None:
         self.hessian, objective = hessian, hessian.objective
-        self.w = w = objective.coefficients(target)
+        self.w = w = objective.coefficients(point)
         coupling = objective.penalty.constraint.coupling
         self.boundary = coupling if coupling and coupling.excess(w) > -ON_BOUNDARY * coupling.limit else None
         # An l1 ball's boundary has the kinks that l1 has.
@@ -94,10 +96,9 @@ class _Face:
         hessian, face, residual = self.hessian, self.free, gradient + self.subgradient
         if not self.boundary:
             return hessian.solve_on(face, residual, REFINEMENT)
-        assert isinstance(hessian, MatrixHessian)
         normal = hessian.per_coordinate(self.boundary.gradient(self.w), 0.0)[face]
         bend = hessian.per_coordinate(self.boundary.quadratic, 0.0)[face]
-        matrix = hessian.matrix[np.ix_(face[0], face[0])] + np.diag(hessian.ridge[face])
+        matrix = hessian.on_basis(sp.eye_array(face.size, format="csr")[face.ravel()], 0)
         change = np.zeros(face.shape)
         change[face] = _along_boundary(matrix, residual[face], normal, bend)
         return change
@@ -111,7 +112,9 @@ def _along_boundary(
     matrix = matrix + np.diag(max(multiplier, 0.0) * bend)
     # Curvature along the normal changes no such step, and the matrix may be singular without it.
     matrix += np.outer(normal, normal) / np.max(normal**2 / matrix.diagonal())
-    free, along = Factor(matrix, matrix.diagonal()).solve(np.array([residual + multiplier * normal, normal]))
+    free, along = Cholesky(matrix, matrix.diagonal()).solve(
+        np.array([residual + multiplier * normal, normal])
+    )
     return free - (normal @ free) / (normal @ along) * along
 
 
@@ -137,7 +140,7 @@ def _aimed_inside(
         return (pieces.threshold - margin) * np.sign(w)
     weak = penalty.lost_in(WEAK_L1 * sum_error(data.rows) * spread)
     if penalty.sparsifies and weak.any():
-        # Pinning a weak column moves the other correlations, the more so the further its mean is from 0.
+        # Zeroing a weak column's correlation moves the others, the more so the further its mean is from 0.
         offset = np.max(column_size * hessian.scale * weak)
         affordable = ROOM_FOR_PINNING * np.min(np.abs(at.objectives)) / np.maximum(w.size * np.abs(w), 1e-300)
         margin += np.minimum(16 * offset * margin, affordable)
@@ -151,8 +154,8 @@ def best_lower_bound(objective: LinearObjective, at: LinearEvaluation, thorough:
     if thorough and loss.has_conjugate and loss.smooth and matrix_cost(objective) < np.inf:
         bound.consider_plain(at)
         hessian = MatrixHessian(objective, at)
-        target = newton_target(hessian, at, 1e-10)
-        bound.consider(Correction(hessian, at, target).dual, target, pin=True, hessian=hessian)
+        point = newton_point(hessian, at, 1e-10)
+        bound.consider(Correction(hessian, at, point).dual, point, pin=True, hessian=hessian)
     else:
         bound.consider_plain(at, pin=thorough)
     return bound.value

@@ -147,7 +147,7 @@ def _gram(
     if output is not None:
         weights = block.curvatures(loss, point).reshape(len(block), -1)[:, output]
     matrix = block.matrix if len(columns) == block.matrix.width else block.matrix.take_columns(columns)
-    return matrix.gram(weights, frame, False)
+    return matrix.gram(weights, frame)
 
 
 def _curvature_shares(block: Block, loss: LossTerm, point: Point, columns: np.ndarray) -> np.ndarray:

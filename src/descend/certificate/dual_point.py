@@ -8,7 +8,7 @@ import numpy as np
 
 from descend.data.block import Block, Point, RowCache, by_row
 from descend.kernels.each_row import each_row
-from descend.linalg.factor import Factor
+from descend.linalg.factor import Cholesky
 from descend.objective import LinearEvaluation, LinearObjective
 from descend.terms import maths
 from descend.terms.loss_term import LossTerm
@@ -116,7 +116,7 @@ def _best_shift(objective: LinearObjective, at: LinearEvaluation) -> np.ndarray 
         best, smallest = shift, np.abs(gradient).sum()
         if np.ndim(curvature) == 2:
             # Moving all intercepts together changes nothing, so any curvature will do there.
-            step = Factor(curvature + diagonal.min(), diagonal + diagonal.min()).solve(gradient)
+            step = Cholesky(curvature + diagonal.min(), diagonal + diagonal.min()).solve(gradient)
         else:
             step = gradient / curvature
         shift = np.asarray(shift - step)

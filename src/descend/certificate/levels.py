@@ -1,48 +1,36 @@
 """A basis for more free columns than a matrix can hold, where most are the levels of one category.
 
-No row has two levels, so their block of the Gram matrix is a diagonal D. With B their products with the other
-columns and C the others' own block, only the Schur complement C - B' inverse(D) B needs a `ColumnBasis`.
+Only the Schur complement of the levels needs a `ColumnBasis`: see `linalg/schur.py`.
 """
 
 import numpy as np
-import scipy.sparse as sp
 
 from descend.certificate.dependence import ColumnBasis, whole_multiples
+from descend.linalg.hessian import symmetric
+from descend.linalg.schur import LevelSplit, SchurFactor
 
 
 class LevelBasis:
-    """As `ColumnBasis`, for the Gram matrix of these columns under these weights of the rows.
+    """As `ColumnBasis`, for the Gram matrix under these weights. Vectors are for columns times `scale`."""
 
-    No row may have an entry in two of the `levels`. Its vectors are for the columns times `scale`.
-    """
-
-    def __init__(self, columns: sp.csr_array, levels: slice, weights: np.ndarray, scale: np.ndarray) -> None:
-        self.levels, self.others, self.scale = levels, np.delete(np.arange(len(scale)), levels), scale
-        self.by_level, self.rest = columns[:, levels], columns[:, self.others]
-        weighted = sp.diags_array(weights) @ self.rest
-        pivots = self.by_level.power(2).T @ weights
-        empty = np.bincount(self.by_level.indices, minlength=len(pivots)) == 0
-        self.reciprocals = 1 / np.where(pivots > 0, pivots, np.inf)
-        self.products = sp.csr_array(self.by_level.T @ weighted)
-        own = (self.rest.T @ weighted).toarray()
-        removed = (self.products.T @ sp.diags_array(self.reciprocals) @ self.products).toarray()
-        self.complement = ColumnBasis(own - removed, np.arange(len(own)), own.diagonal())
-        diagonal = np.diff(self.by_level.indptr).max() <= 1 and np.all(empty | (pivots > 0))
+    def __init__(self, split: LevelSplit, weights: np.ndarray, scale: np.ndarray) -> None:
+        self.split, self.scale, pivots = split, scale, split.pivots(weights)
+        self.factor = SchurFactor(split, weights, pivots, _basis_of_complement)
+        self.complement: ColumnBasis = self.factor.complement
+        empty = np.diff(split.by_level.indptr) == 0
+        diagonal = np.bincount(split.by_level.indices).max(initial=0) <= 1 and np.all(empty | (pivots > 0))
         self.well_conditioned = self.complement.well_conditioned and bool(diagonal)
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
-        solution, rhs = np.empty(len(rhs)), rhs / self.scale
-        first = rhs[self.levels] * self.reciprocals
-        solution[self.others] = rest = self.complement.solve(rhs[self.others] - first @ self.products)
-        solution[self.levels] = first - self.products @ rest * self.reciprocals
-        return solution / self.scale
+        return self.factor.solve(rhs / self.scale) / self.scale
 
     def bound(self, sizes: np.ndarray) -> np.ndarray:
         """At least the size of each entry of a solution, for any right-hand side within these sizes."""
-        bound, sizes, products = np.empty(len(sizes)), sizes / self.scale, abs(self.products)
-        first = sizes[self.levels] * self.reciprocals
-        bound[self.others] = rest = self.complement.bound(sizes[self.others] + first @ products)
-        bound[self.levels] = 2 * (first + products @ rest * self.reciprocals)  # twice, for rounding
+        levels, others, reciprocals = self.split.levels, self.split.others, self.factor.reciprocals
+        bound, sizes, products = np.empty(len(sizes)), sizes / self.scale, abs(self.factor.products)
+        first = sizes[levels] * reciprocals
+        bound[others] = rest = self.complement.bound(sizes[others] + first @ products)
+        bound[levels] = 2 * (first + products @ rest * reciprocals)  # twice, for rounding
         return bound / self.scale
 
     def relations_hold(self) -> bool:
@@ -54,13 +42,18 @@ class LevelBasis:
         used = np.flatnonzero(relation)
         if not (multiples := whole_multiples(relation[used])):
             return False
-        part, factors = self.rest[:, used], np.array(multiples, float)
+        part, factors = self.split.rest[:, used], np.array(multiples, float)
         whole = np.all(part.data == np.rint(part.data)) and np.all(abs(part) @ abs(factors) < 2.0**53)
         if not (whole or len(used) == 1):
             return False  # the sums would round
-        values, has_level = part @ factors, np.diff(self.by_level.indptr) > 0
-        level, entries = self.by_level.indices, self.by_level.data
-        return not values[~has_level].any() and _alike(level, values[has_level]) and _alike(level, entries)
+        values, entries = part @ factors, self.split.by_level.tocoo()
+        level, rows = entries.coords
+        without_level = np.delete(values, rows)
+        return not without_level.any() and _alike(level, values[rows]) and _alike(level, entries.data)
+
+
+def _basis_of_complement(own: np.ndarray, removed: np.ndarray) -> ColumnBasis:
+    return ColumnBasis(symmetric(own + removed, np.ones(len(own))), np.arange(len(own)), own.diagonal())
 
 
 def _alike(level: np.ndarray, values: np.ndarray) -> bool:

@@ -42,16 +42,19 @@ class Point:
     """Coefficients as storages take them: a row for each column, then one for the intercept."""
 
     theta: np.ndarray
-    rough: bool = False  # a sweep at it may be in float32, so that nothing may be proved from it
     cache: RowCache = field(default_factory=RowCache, repr=False)
 
 
 @dataclass(frozen=True)
-class Sampling:
-    """Draw about `fraction` of a block's rows, in proportion to their curvature and their size."""
+class Estimate:
+    """How a Gram matrix may fall short of the exact one."""
 
-    fraction: float
-    seed: int
+    fraction: float = 1.0  # of a block's rows, drawn in proportion to their curvature and their size
+    seed: int = 0
+    float32: bool = False
+
+
+EXACT = Estimate()
 
 
 class Grams(enum.Enum):
@@ -151,7 +154,7 @@ class Block:
 
     def sweep(self, loss: LossTerm, point: Point) -> tuple[Any, np.ndarray]:
         """The weighted loss and its gradient."""
-        fused = self.matrix.sweep(loss, (self.y, self.weights, self.offset), point.theta, point.rough)
+        fused = self.matrix.sweep(loss, (self.y, self.weights, self.offset), point.theta)
         if fused is not None:
             self._kept(point)[self.key] = self.neutral(fused[2])
             return fused[:2]
@@ -208,7 +211,7 @@ class Block:
         return np.array([self.matrix.moments(column) for column in curvatures.T])
 
     def grams(
-        self, loss: LossTerm, point: Point, frame: Frame, sampling: Sampling | None, rough: bool, kind: Grams
+        self, loss: LossTerm, point: Point, frame: Frame, estimate: Estimate, kind: Grams
     ) -> tuple[np.ndarray, ...]:
         """The Hessian in the standardised columns that `frame` (centre, scale) defines, as Gram matrices."""
         if kind is Grams.PAIRS:
@@ -218,7 +221,7 @@ class Block:
         else:
             curvatures = self.curvatures(loss, point).reshape(len(self), -1)
             weights = [curvatures.mean(1)] if kind is Grams.SHARED else curvatures.T
-        return tuple(self._gram(column, frame, sampling, rough) for column in weights)
+        return tuple(self._gram(column, frame, estimate) for column in weights)
 
     def total_curvatures(self, loss: LossTerm, point: Point) -> np.ndarray:
         """The weighted curvature of each output."""
@@ -228,17 +231,17 @@ class Block:
         """The sum of the rows, weighted by each output's curvature."""
         return self.matrix.transposed_times(self.curvatures(loss, point))
 
-    def _gram(self, weights: Values, frame: Frame, sampling: Sampling | None, rough: bool) -> np.ndarray:
-        if sampling is None:
-            return self.matrix.gram(weights, frame, rough)
+    def _gram(self, weights: Values, frame: Frame, estimate: Estimate) -> np.ndarray:
+        if estimate.fraction == 1:
+            return self.matrix.gram(weights, frame, estimate.float32)
         sizes = self.cache.recall("sizes", lambda: 1 + self.matrix.squared_distances(*frame))
-        scores, count = maths.to_numpy(weights * sizes), 1 + int(sampling.fraction * len(self))
+        scores, count = maths.to_numpy(weights * sizes), 1 + int(estimate.fraction * len(self))
         spacing = _spacing(scores, count)
         # Systematic sampling: evenly spaced marks along the running total of the scores.
         running = np.minimum(scores, spacing).cumsum()
         count = 1 + int(running[-1] / spacing) if 0 < spacing < np.inf else 1
-        marks = (np.arange(count) + np.random.default_rng([sampling.seed, self.first]).random()) * spacing
+        marks = (np.arange(count) + np.random.default_rng([estimate.seed, self.first]).random()) * spacing
         hits = np.searchsorted(running, marks[marks <= running[-1]])
         chosen = maths.like(weights, hits[np.diff(hits, prepend=-1) > 0])
         inflated = maths.maximum(weights[chosen], spacing / sizes[chosen])
-        return self.matrix.take(chosen).gram(inflated, frame, rough)
+        return self.matrix.take(chosen).gram(inflated, frame, estimate.float32)

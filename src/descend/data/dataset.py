@@ -10,19 +10,21 @@ from typing import Any, Self
 import numpy as np
 
 from descend.data.block import Block, RowCache
+from descend.data.categories import Categories
 from descend.data.matrix import MemoryMatrix
 from descend.data.meter import check_deadline, spend
+from descend.kernels.lanes import LANES
 from descend.kernels.rows import Rows
 from descend.kernels.threads import LARGEST_SHARE, parallel_map, shares, thread_count
 from descend.terms import maths
 
 # A row's loss costs about as much as this many multiply-adds.
 ROW_WORK = 20
-DENSE_ENTRY_WORK = (
-    0.4  # beside a scattered one. Counted in full, small fits start threads that only slow them
-)
+# Beside a scattered entry. Counted in full, small fits start threads that only slow them.
+DENSE_ENTRY_WORK = 0.4
 # In a block. Larger temporaries leave the cache, and come as fresh pages from the system each time.
 MOST_ROWS = 80_000
+FLOAT32_WORK = 1e8  # multiply-adds in a sweep. Less does not repay compiling another kernel
 
 
 def add(left: Any, right: Any) -> Any:
@@ -64,6 +66,22 @@ class Dataset:
         """This dataset, if kernels can visit its rows one at a time and its columns are cheap to copy."""
         return None
 
+    @property
+    def dense(self) -> bool:
+        """Whether it is a NumPy array."""
+        return bool(self.in_memory and self.in_memory.matrix.dense)
+
+    @property
+    def categories(self) -> Categories | None:
+        """Of sparse columns in memory."""
+        return self.in_memory.matrix.categories if self.in_memory else None
+
+    def in_float32(self) -> Self | None:
+        """With sweeps in float32, where arithmetic and not memory sets their speed. They prove nothing."""
+        outputs = math.prod(self.outputs)
+        faster = self.dense and outputs > LANES and self.entries * outputs >= FLOAT32_WORK
+        return self.mapped(_in_float32) if faster else None
+
     def mapped(self, function: Callable[..., Block], *arguments: Any) -> Self:
         """With `function(block, *arguments)` in place of each block."""
         raise NotImplementedError
@@ -94,6 +112,10 @@ class Dataset:
         batch = self.mapped(Block.repeated, count)
         batch.outputs = (count,)
         return batch
+
+
+def _in_float32(block: Any) -> Block:
+    return replace(block, matrix=replace(block.matrix, sweep_type=np.float32))
 
 
 def _moments(block: Block) -> tuple[np.ndarray, np.ndarray]:

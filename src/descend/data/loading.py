@@ -3,12 +3,15 @@
 import functools
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from descend.data import checks, targets
 from descend.data.block import Block
+from descend.data.categories import Categories
+from descend.data.column_blocks import ColumnBlocks
 from descend.data.dataset import Dataset, LocalDataset
 from descend.data.first_pass import moderate, surveyed
 from descend.data.targets import Loaded
@@ -36,8 +39,9 @@ def load(X: Any, y: Any, loss: LossTerm, sample_weight: Any, offset: Any, constr
                 return TensorDataset(block, sums, squares, moderate(tensor, maths.to_numpy(norms)))
 
             return _labelled(dataset, len(X), y, loss, sample_weight, offset)
+    X, categories = X.joined() if isinstance(X, ColumnBlocks) else (X, None)
     X = checks.checked_matrix(X)
-    return _labelled(functools.partial(_in_memory, X), X.shape[0], y, loss, sample_weight, offset)
+    return _labelled(functools.partial(_in_memory, X, categories), X.shape[0], y, loss, sample_weight, offset)
 
 
 def is_chunked(X: Any) -> bool:
@@ -91,6 +95,10 @@ def _labelled(
     )
 
 
-def _in_memory(X: Any, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Dataset:
+def _in_memory(
+    X: Any, categories: Categories | None, y: np.ndarray, weights: np.ndarray, offset: np.ndarray
+) -> Dataset:
     matrix, *moments = surveyed(X, weights)
+    if categories:
+        matrix = replace(matrix, categories=categories)
     return LocalDataset(Block(matrix, y, weights, offset), *moments)

@@ -1,12 +1,13 @@
 """The few operations that a storage provides on its rows, and the storage in this process's memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
 import scipy.sparse as sp
 
+from descend.data.categories import Categories
 from descend.data.meter import check_deadline
 from descend.kernels import blas, grams, moments, sweep
 from descend.kernels.columns import dense_columns, sparse_columns
@@ -54,11 +55,8 @@ class Matrix(Protocol):
 
     def transposed_times(self, u: Values) -> np.ndarray: ...
 
-    def sweep(self, loss: LossTerm, labels: Any, theta: np.ndarray, rough: bool = False) -> Swept | None:
-        """In one pass, or None if that cannot be fused.
-
-        Where y has a column for each output, so has the loss. `rough` allows float32.
-        """
+    def sweep(self, loss: LossTerm, labels: Any, theta: np.ndarray) -> Swept | None:
+        """In one pass, or None if it cannot be fused. If y has a column for each output, so has the loss."""
 
     def moments(self, weights: Values) -> tuple[np.ndarray, np.ndarray]:
         """Each column's weighted sum, and sum of squares."""
@@ -66,10 +64,10 @@ class Matrix(Protocol):
     def squared_distances(self, centre: np.ndarray, scale: np.ndarray) -> Values:
         """|(row - centre) * scale|^2 for each row."""
 
-    def gram(self, weights: Values, frame: Frame, rough: bool) -> np.ndarray:
+    def gram(self, weights: Values, frame: Frame, float32: bool = False) -> np.ndarray:
         """The weighted sum of the outer products of [(row - centre) * scale, 1].
 
-        Only the upper triangle is read. `rough` allows float32.
+        Only the upper triangle is read. It may be rounded to `float32`.
         """
 
 
@@ -86,16 +84,28 @@ class MemoryMatrix:
 
     rows: Rows
     width: int
+    categories: Categories | None = None  # of sparse columns
+    sweep_type: Any = np.float64  # in which a sweep of dense rows for many outputs multiplies
 
     @classmethod
     def of(cls, X: Any) -> Self:
         if sp.issparse(X):
             edges = X.indptr.astype(np.uint64)
             columns = _read_only(X.indices).view(f"u{X.indices.itemsize}")
-            return cls(SparseRows(_read_only(X.data), edges[:-1], edges[1:], columns), X.shape[1])
+            return cls._sparse(SparseRows(_read_only(X.data), edges[:-1], edges[1:], columns), X.shape[1])
         edges = np.arange(len(X) + 1, dtype=np.uint64)
         edges *= np.uint64(X.shape[1])
         return cls(DenseRows(_read_only(X.reshape(-1)), edges[:-1], edges[1:]), X.shape[1])
+
+    @classmethod
+    def _sparse(cls, rows: SparseRows, width: int) -> Self:
+        return cls(rows, width, Categories(cls(rows, width)._category_ends))
+
+    def _category_ends(self) -> np.ndarray:
+        ends = np.full(self.width, self.width)
+        if not moments.next_conflicts(self.rows, ends):
+            moments.next_conflicts(self.of(self.to_array().sorted_indices()).rows, ends)
+        return np.minimum.accumulate(ends[::-1])[::-1]
 
     def __len__(self) -> int:
         return len(self.rows.starts)
@@ -104,7 +114,7 @@ class MemoryMatrix:
         return MemoryMatrix.of, (self.to_array(),)
 
     def centred(self, centre: np.ndarray) -> Self:
-        return type(self)(self.rows._replace(centre=centre), self.width)
+        return replace(self, rows=self.rows._replace(centre=centre))
 
     @property
     def dense(self) -> bool:
@@ -115,9 +125,8 @@ class MemoryMatrix:
         return len(self) * self.width if self.dense else int((self.rows.stops - self.rows.starts).sum())
 
     def take(self, rows: Any) -> Self:
-        return type(self)(
-            self.rows._replace(starts=self.rows.starts[rows], stops=self.rows.stops[rows]), self.width
-        )
+        taken = self.rows._replace(starts=self.rows.starts[rows], stops=self.rows.stops[rows])
+        return type(self)(taken, self.width, self.categories, self.sweep_type)
 
     def to_array(self) -> Any:
         """The rows as a NumPy or CSR array: a view where they are stored just so, and else a copy."""
@@ -143,7 +152,9 @@ class MemoryMatrix:
         else:
             values, numbers, edges = sparse_columns(rows, self.width, columns)
             taken = SparseRows(_read_only(values), edges[:-1], edges[1:], _read_only(numbers))
-            narrow = type(self)(taken, len(columns))
+            narrow = self._sparse(taken, len(columns))
+            if self.categories and self.categories.known and np.all(columns[1:] > columns[:-1]):
+                narrow = replace(narrow, categories=self.categories.among(columns))
         return narrow if rows.centre is None else narrow.centred(rows.centre[columns])
 
     def column_counts(self) -> np.ndarray:
@@ -179,12 +190,12 @@ class MemoryMatrix:
         sweep.transposed_times(self.rows, np.ascontiguousarray(u), product, *self._panel(u.shape[1:]))
         return product
 
-    def sweep(self, loss: LossTerm, labels: Any, theta: np.ndarray, rough: bool = False) -> Swept | None:
+    def sweep(self, loss: LossTerm, labels: Any, theta: np.ndarray) -> Swept | None:
         if not loss.compiled:
             return None
         outputs, several = theta.shape[1:], labels[0].ndim == 2
         z, totals = np.empty((len(self), *outputs)), np.zeros(outputs if several else 1)
-        height, tile = self._panel(outputs, np.float32 if rough else np.float64)
+        height, tile = self._panel(outputs, self.sweep_type)
         theta = np.ascontiguousarray(theta, tile.values.dtype if tile else np.float64)
         scratch = np.empty((height, *outputs)), np.empty((height, *outputs)), tile
         gradient = np.zeros_like(theta)
@@ -206,7 +217,7 @@ class MemoryMatrix:
         moments.row_quadratics(self.rows, scale**2, -2 * centre * scale**2, distances)
         return np.maximum(distances + np.sum((centre * scale) ** 2), 0.0)
 
-    def gram(self, weights: np.ndarray, frame: Frame, rough: bool) -> np.ndarray:
+    def gram(self, weights: np.ndarray, frame: Frame, float32: bool = False) -> np.ndarray:
         (centre, scale), size = frame, self.width + 1
         if not self.dense and BLAS_ADVANTAGE * self.entries**2 < (len(self) * size) ** 2:
             gram = np.zeros((size, size))
@@ -225,7 +236,7 @@ class MemoryMatrix:
             gram = aligned_zeros(side, side)
             grams.add_narrow_gram(self.rows, factors, frame, aligned_zeros(PANEL, side), gram)
             return gram[:size, :size]
-        single = rough and 1e-20 < weights.max(initial=0.0) < 1e20  # float32 has little range
+        single = float32 and 1e-20 < weights.max(initial=0.0) < 1e20  # float32 has little range
         height = min(len(self), max(GRAM_PANEL // size, 256)) or 1
         panel = np.empty((height, size), np.float32 if single else np.float64)
         gram = np.zeros((size, size), panel.dtype)

@@ -133,7 +133,7 @@ class TensorMatrix:
         product[-1] = u.sum(0)
         return to_numpy(product)
 
-    def sweep(self, loss: LossTerm, labels: Any, theta: np.ndarray, rough: bool = False) -> Swept:
+    def sweep(self, loss: LossTerm, labels: Any, theta: np.ndarray) -> Swept:
         (y, weights, offset), moved = labels, like(self.X, theta)
         z, u, gradient = offset + moved[-1], torch.empty_like(offset), torch.zeros_like(moved)
         # A row without weight must not count even where its loss overflows.
@@ -167,7 +167,7 @@ class TensorMatrix:
             distances[part] = panel.sub_(shift).square_() @ squares
         return distances
 
-    def gram(self, weights: Values, frame: Frame, rough: bool) -> np.ndarray:
+    def gram(self, weights: Values, frame: Frame, float32: bool = False) -> np.ndarray:
         centre, scale = (like(self.X, array) for array in frame)
         gram = self._empty(self.width + 1, self.width + 1).zero_()
         # A common factor is kept out of the panel, whose float32 has little range.
@@ -177,7 +177,7 @@ class TensorMatrix:
             panel.sub_(centre).mul_(scale).mul_(factors[part, None])
             gram[-1, :-1] += factors[part] @ panel
             with torch.autocast(self.X.device.type, enabled=False):
-                panel = panel.float() if rough else panel
+                panel = panel.float() if float32 else panel
                 gram[:-1, :-1] += panel.T @ panel
         gram[:-1, -1], gram[-1, -1] = gram[-1, :-1].clone(), factors @ factors
         return to_numpy(gram * unit)

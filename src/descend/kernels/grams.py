@@ -9,6 +9,7 @@ from descend.kernels.lanes import LANES, load, store, zeros
 from descend.kernels.rows import Rows, SparseRows, entry, prefetch_row, span
 
 LOOK_AHEAD = 8  # rows
+TILE = 32  # columns that are written together, so that the transposed half stays in the cache
 
 
 @ordered_helper
@@ -76,3 +77,12 @@ def add_outer_products(rows: SparseRows, weights: np.ndarray, half: np.ndarray) 
                 half[j, other] += x * value
             half[j, last] += x
         half[last, last] += weights[i]
+
+
+@kernel
+def fill_symmetric(upper: np.ndarray, units: np.ndarray, out: np.ndarray) -> None:
+    """out = the symmetric matrix with this upper triangle, times `units` on both sides."""
+    for first in range(0, len(out), TILE):
+        for i in range(min(first + TILE, len(out))):
+            for j in range(max(i, first), min(first + TILE, len(out))):
+                out[i, j] = out[j, i] = upper[i, j] * units[i] * units[j]

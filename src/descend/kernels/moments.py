@@ -42,13 +42,19 @@ def has_repeats(rows: SparseRows, last_seen: np.ndarray) -> bool:
 
 
 @kernel
-def next_conflicts(rows: SparseRows, ends: np.ndarray) -> None:
-    """Lower each column's entry of `ends` to the nearest later column that follows it in some row."""
+def next_conflicts(rows: SparseRows, ends: np.ndarray) -> bool:
+    """Lower each column's entry of `ends` to the nearest later column that is beside it in some row.
+
+    Returns whether all rows' columns are in order.
+    """
+    in_order = True
     for i in range(len(rows.starts)):
         start, length = span(rows, i)
         for k in range(np.uint64(1), length):
             a, b = entry(rows, start, k - np.uint64(1))[0], entry(rows, start, k)[0]
             ends[min(a, b)] = min(ends[min(a, b)], np.intp(max(a, b)))
+            in_order &= a < b
+    return in_order
 
 
 @kernel

@@ -23,10 +23,10 @@ PARTIAL_SUM = 256
 
 
 class Model(NamedTuple):
-    """A quadratic model at x, whose minimiser is to be written to `target`."""
+    """A quadratic model at x, whose minimiser is to be written to `point`."""
 
     x: np.ndarray
-    target: np.ndarray
+    point: np.ndarray
     gradient: np.ndarray
     hessian: np.ndarray
     threshold: np.ndarray  # infinite for coefficients that stay out of the model
@@ -74,28 +74,28 @@ def step_and_model(
     model: Model,
     scratch: Any,
     goal: Any,
-) -> tuple[float, int]:
-    """Move x towards the target by backtracking, and form the model there.
+) -> float:
+    """Move x towards the Newton point by backtracking, and form the model there.
 
     `columns` holds the data transposed, and `sizes` their variances. `goal` is the objective at x, and what
-    the whole step should gain. Returns the new objective, or NaN if no step gains, and the trials.
+    the whole step should gain. Returns the new objective, or NaN if no step gains.
     """
-    x, target, gradient, hessian, threshold = model
+    x, point, gradient, hessian, threshold = model
     value, promised = goal
     trials, found = 0, math.nan
     while not found <= value - SUFFICIENT * promised + OBJECTIVE_NOISE * value:
         if trials == 30:
-            return math.nan, trials
+            return math.nan
         for j in range(len(x) if trials else 0):
-            target[j] = (x[j] + target[j]) / 2
-        found, promised = _objective(columns, loss, labels, penalty, target, scratch), promised / 2
+            point[j] = (x[j] + point[j]) / 2
+        found, promised = _objective(columns, loss, labels, penalty, point, scratch), promised / 2
         trials += 1
     weighted, u, curvatures = scratch[0], scratch[1], scratch[2]
     mean_curvature = 0.0
     for i in range(np.uint64(len(u))):
         mean_curvature += curvatures[i]
     for j in range(len(x)):
-        x[j] = target[j]
+        x[j] = point[j]
         gradient[j] = _dot(columns[j], u) + penalty.curvature[j] * x[j]
         enters = x[j] != 0 or abs(gradient[j]) >= CLOSE_TO_ENTERING * penalty.threshold[j]
         threshold[j] = penalty.threshold[j] if enters else math.inf
@@ -107,4 +107,4 @@ def step_and_model(
                 if threshold[k] < math.inf:
                     hessian[j, k] = hessian[k, j] = _dot(weighted, columns[k])
         hessian[j, j] = max(hessian[j, j], (1e-30 + LEAST_CURVATURE * mean_curvature) * sizes[j])
-    return found, trials
+    return found

@@ -10,7 +10,7 @@ import numpy as np
 from descend.data.meter import check_deadline
 from descend.kernels import blas
 from descend.kernels.active_set import SMALLEST_PIVOT, Face, active_set_steps, coordinate_sweeps
-from descend.linalg.factor import Factor
+from descend.linalg.factor import Cholesky
 from descend.terms.penalty import Coordinates
 
 # Up to this many coordinates, the factor is built a column at a time as quickly as LAPACK would build it.
@@ -129,7 +129,7 @@ class ActiveSet:
 
     def _factor(self, members: np.ndarray) -> None:
         part = self.matrix.take(members, axis=0).take(members, axis=1)
-        factor = Factor(part, part.diagonal() + self.ridge[members])
+        factor = Cholesky(part, part.diagonal() + self.ridge[members])
         self._set_face(members, factor.upper / factor.scale)
 
 

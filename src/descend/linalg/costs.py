@@ -2,6 +2,7 @@
 
 import math
 
+from descend.data.block import Estimate
 from descend.data.matrix import BLAS_ADVANTAGE
 from descend.objective import LinearObjective
 
@@ -13,6 +14,11 @@ LARGEST_SIDE = 5_000
 STEP_OVERHEAD = 1e6
 # In sweeps. Beyond this, conjugate gradients without the rows' matrix are the better bet.
 DEAREST_ROW_SPACE = 150
+# Rows in a sampled Hessian. With fewer, its errors cost more steps than the sample saves.
+SAMPLE_PER_COLUMN, SMALLEST_SAMPLE = 5, 4000
+LONGEST_ROW = 32  # entries on average. Longer rows are not worth a search for a category
+# A Schur complement may have this many times the usual side: the rows are short, and it is held only briefly.
+ROOMIER = 1.5
 
 
 def affordable(objective: LinearObjective, side: int, count: int = 1) -> bool:
@@ -48,6 +54,38 @@ def forming_cost(objective: LinearObjective, rows: float, cube: float) -> float:
     by_blas = data.width**2 / BLAS_ADVANTAGE / 2 + 2 * data.width
     work = rows * (min(scattered, by_blas) + 10) + cube / 6 / BLAS_ADVANTAGE
     return work / sweep_work(objective)
+
+
+def sample_size(objective: LinearObjective) -> int:
+    """The rows that a sampled Hessian starts with."""
+    data = objective.data
+    if objective.batch and not objective.penalty.smooth:
+        return data.rows  # BFGS cannot correct one matrix for several problems
+    size = max(SMALLEST_SAMPLE, SAMPLE_PER_COLUMN * data.width)
+    # A better Hessian saves round trips, and one that costs about a sweep is cheap beside them.
+    return max(4 * size, int(data.rows / matrix_cost(objective))) if data.remote else size
+
+
+def sampled_cost(objective: LinearObjective, estimate: Estimate, count: int = 1) -> float:
+    """Of forming and factoring so many Gram matrices, each from a sample of at least the usual size."""
+    data = objective.data
+    rows = min(max(sample_size(objective), estimate.fraction * data.rows), data.rows)
+    return forming_cost(objective, count * rows, count * objective.shape[-1] ** 3)
+
+
+def schur_cost(objective: LinearObjective) -> float:
+    """Of forming and factoring a `SchurHessian`. Infinite where it does not apply."""
+    data = objective.data
+    if not data.categories or data.entries > LONGEST_ROW * data.rows or data.outputs:
+        return math.inf
+    if not objective.penalty.smooth or objective.loss.needs_smoothing:
+        return math.inf
+    levels = data.categories.widest.stop - data.categories.widest.start
+    side = data.width + 1 - levels
+    if levels < side or not affordable(objective, int(side / ROOMIER)):
+        return math.inf
+    products = (data.entries**2 / data.rows + levels * min(data.entries / levels / 4, side) ** 2) / 2
+    return (4 * data.entries + products + side**3 / 12 / BLAS_ADVANTAGE) / sweep_work(objective)
 
 
 def sweep_work(objective: LinearObjective) -> float:

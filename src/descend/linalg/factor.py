@@ -1,9 +1,11 @@
-"""Solves with a matrix that is positive definite, or nearly so."""
+"""Factors of matrices that are positive definite, or nearly so."""
 
 import functools
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
+from scipy.linalg import lapack
 
 from descend.data.meter import check_deadline
 from descend.kernels import blas
@@ -16,7 +18,18 @@ PANEL = 256
 SMALL_SIDE = 700
 
 
-class Factor:
+class Factor(Protocol):
+    def solve(self, rhs: np.ndarray) -> np.ndarray:
+        """The inverse times a vector."""
+
+    def logdet(self) -> float:
+        """The logarithm of the determinant."""
+
+    def inverse_diagonal(self) -> np.ndarray:
+        """The diagonal of the inverse."""
+
+
+class Cholesky:
     """The Cholesky factor of a matrix scaled to a unit diagonal, damped only as far as it must be.
 
     The matrix has this `diagonal`, and elsewhere the upper triangle of `upper` times `units` on both sides.
@@ -45,6 +58,43 @@ class Factor:
         scaled = rhs * self.scale
         size = np.abs(scaled).max(axis=-1, keepdims=True, initial=1e-300)  # float32 has little range
         return size * self.scale * blas.solve(self.upper, scaled / size)
+
+    def logdet(self) -> float:
+        return 2 * float(np.log(self.upper.diagonal() / self.scale).sum())
+
+    def inverse_diagonal(self) -> np.ndarray:
+        inverse = lapack.dtrtri(np.triu(self.upper))[0] if len(self.upper) else self.upper
+        return self.scale**2 * np.vecdot(inverse, inverse)
+
+
+@dataclass
+class BlockFactor:
+    """Of a block-diagonal matrix, whose vectors have this `shape`: a row for each block.
+
+    `factors` pairs some rows with a factor. Each row's block is that factor's matrix times its share.
+    """
+
+    factors: list[tuple[Any, Cholesky]]
+    shares: Any
+    shape: tuple[int, ...]
+
+    def solve(self, rhs: np.ndarray) -> np.ndarray:
+        solution = np.empty(self.shape)
+        for rows, factor in self.factors:
+            solution[rows] = factor.solve(rhs[rows])
+        return solution / self.shares
+
+    def logdet(self) -> float:
+        logdets = np.zeros((self.shape[0], 1))
+        for rows, factor in self.factors:
+            logdets[rows] = factor.logdet()
+        return float(np.sum(logdets + self.shape[1] * np.log(self.shares)))
+
+    def inverse_diagonal(self) -> np.ndarray:
+        diagonal = np.empty(self.shape)
+        for rows, factor in self.factors:
+            diagonal[rows] = factor.inverse_diagonal()
+        return diagonal / self.shares
 
 
 def _cholesky(upper: np.ndarray) -> bool:

@@ -20,9 +20,8 @@ from descend.kernels.threads import parallel_map
 from descend.linalg.active_set import ActiveSet
 from descend.linalg.conjugate_gradients import conjugate_gradients, row_dots
 from descend.linalg.costs import affordable
-from descend.linalg.factor import Factor
-from descend.linalg.hessian import MatrixHessian
-from descend.linalg.sweep_hessian import SweepHessian
+from descend.linalg.factor import Cholesky
+from descend.linalg.hessian import Hessian
 from descend.objective import LinearObjective
 from descend.terms.penalty import Coordinates
 
@@ -48,22 +47,16 @@ def _numbered(objective: LinearObjective) -> tuple[np.ndarray, np.ndarray]:
     return numbers, weights[:, firsts]
 
 
-def suits(hessian: MatrixHessian | SweepHessian) -> bool:
+def suits(hessian: Hessian) -> bool:
     objective = hessian.objective
-    if objective.penalty.group_norms() is None:
-        return False
-    if isinstance(hessian, SweepHessian) and (objective.loss.per_class or not objective.data.in_memory):
+    if objective.penalty.group_norms() is None or not hessian.has_basis_products:
         return False
     problems, groups = _numbered(objective)[1].shape
     return affordable(objective, groups, problems)
 
 
 def by_group_newton(
-    hessian: MatrixHessian | SweepHessian,
-    x: np.ndarray,
-    gradient: np.ndarray,
-    accuracy: float,
-    enough: np.ndarray,
+    hessian: Hessian, x: np.ndarray, gradient: np.ndarray, accuracy: float, enough: np.ndarray
 ) -> np.ndarray:
     """Until each problem's gap is `enough`, or its root has shrunk by the factor `accuracy`."""
     model = _Model(hessian, x, gradient)
@@ -81,7 +74,7 @@ def by_group_newton(
 class _Model:
     """The point y and the quadratic's gradient there. Arrays have a row for each problem of a batch."""
 
-    def __init__(self, hessian: MatrixHessian | SweepHessian, x: np.ndarray, gradient: np.ndarray) -> None:
+    def __init__(self, hessian: Hessian, x: np.ndarray, gradient: np.ndarray) -> None:
         self.hessian = hessian
         self.groups, self.weights = _numbered(hessian.objective)
         self.free = self.weights[0] == 0
@@ -180,7 +173,7 @@ class _Model:
             groups, directions = self.groups[marks], self.directions[problem, marks]
             across = np.eye(len(groups)) - np.outer(directions, directions) * (groups == groups[:, None])
             matrix += curvature[problem, marks, None] * across
-            factors.append(Factor(matrix, np.maximum(matrix.diagonal(), self.diagonal[problem, marks])))
+            factors.append(Cholesky(matrix, np.maximum(matrix.diagonal(), self.diagonal[problem, marks])))
 
         def solve(residual: np.ndarray) -> np.ndarray:
             solution = np.zeros(residual.shape)

@@ -1,4 +1,4 @@
-"""The Hessian of a linear objective, as a matrix.
+"""The one interface to a linear objective's Hessian, however that is formed and held.
 
 Every Hessian acts in centred coordinates, where the intercept is the margin of the mean row. That leaves the
 penalty as it is, and removes the worst of raw columns' correlation. A vector has a row for each output,
@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from descend.data.block import Block, Grams, Sampling, by_row
+from descend.data.block import EXACT, Block, Estimate, Grams
 from descend.data.matrix import Frame
-from descend.kernels.triangles import fill_symmetric
-from descend.linalg.active_set import ActiveSet
+from descend.kernels.grams import fill_symmetric
+from descend.linalg.costs import sampled_cost
 from descend.linalg.factor import Factor
 from descend.objective import LinearEvaluation, LinearObjective
+from descend.terms.penalty import Coordinates
 
 # Added to the diagonal of a float32 Gram matrix, as a share: its rounding could make it indefinite.
-ROUGH_DAMPING = 1e-6
+FLOAT32_DAMPING = 1e-6
 # No coordinate's step is to promise more than this many times the objective, which is all there is to gain.
 MOST_PROMISED = 1e6
 
@@ -52,32 +53,100 @@ def coupled(pairs: list[np.ndarray], classes: int) -> np.ndarray:
     return blocks.reshape(classes * side, -1)
 
 
-def _curve_common_shifts(matrix: np.ndarray, objective: LinearObjective) -> None:
-    """Softmax ignores a shift of all classes' intercepts, or of all their coefficients of a free column.
-
-    The gradient is 0 along such a shift, so curvature there changes no step, but keeps rounding from one.
-    """
-    classes, side = objective.shape
-    free = np.ones(side, bool)
-    free[: objective.data.width] = np.logical_and(*objective.open_ends).all(axis=0)
-    blocks, columns = matrix.reshape(classes, side, classes, side), np.flatnonzero(free)
-    least = matrix.diagonal().reshape(classes, side).min(axis=0)
-    blocks[:, columns, :, columns] += least[columns, None, None] / classes
-
-
 class Hessian:
-    exact = False  # it is the whole Hessian in float64, and solves with it are exact
-    ridge: np.ndarray  # the penalty's share of the diagonal
+    """A subclass needs only a `factor` to serve a smooth penalty. Other penalties need the second part."""
 
-    def __init__(self, objective: LinearObjective) -> None:
+    exact = False  # it is the whole Hessian in float64, and has the second part
+    uses_all_rows = False  # it is never sampled
+    reusable = False  # it can take another penalty, and so serve the next fit on these rows
+    omits_coupling = False  # of the outputs, which secant pairs then have to learn
+    solves_closely = False  # it is not exact, but many digits of a solve cost few products
+    has_basis_products = False  # `on_basis` works
+    most_products = 2000  # that one Newton step may spend on `times`
+    _factor: Factor | None
+
+    def __init__(self, objective: LinearObjective, at: LinearEvaluation, estimate: Estimate = EXACT) -> None:
         self.centre, self.scale = column_frame(objective)
+        self.estimate = estimate
         self.penalise(objective)
+        self.form(at)
+
+    def form(self, at: LinearEvaluation) -> None:
+        """Read from the rows all that is needed of the loss's Hessian at this point."""
+        raise NotImplementedError
+
+    def factorise(self) -> Factor:
+        """Of the loss's Hessian plus `ridge`."""
+        raise NotImplementedError
+
+    @property
+    def factor(self) -> Factor:
+        if self._factor is None:
+            self._factor = self.factorise()
+        return self._factor
+
+    def solve(self, rhs: np.ndarray, accuracy: float = 0.0) -> np.ndarray:
+        """An iterative solver may stop once the residual has shrunk by `accuracy`."""
+        return self.factor.solve(rhs)
 
     def penalise(self, objective: LinearObjective) -> None:
         """Take the penalty of this objective, which has the same rows and columns."""
         self.objective = objective
         self.layout = (1, -1) if objective.loss.per_class else (-1, objective.shape[-1])
         self.ridge = self.per_coordinate(objective.penalty.curvature, 0.0)
+        self._factor = None
+
+    # For l1, bounds and groups, and for the dual point of a Newton step.
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def times(self, change: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def solve_on(self, face: np.ndarray, rhs: np.ndarray, accuracy: float) -> np.ndarray:
+        """Solve for the coordinates that `face` marks, with the others at 0."""
+        raise NotImplementedError
+
+    def on_basis(self, basis: sp.csr_array, problem: int) -> np.ndarray:
+        """B H B' for one problem of a batch. No two rows of B have an entry in the same column."""
+        raise NotImplementedError
+
+    def minimise(
+        self, pieces: Coordinates, y: np.ndarray, gradient: np.ndarray, accuracy: float, enough: np.ndarray
+    ) -> None:
+        """Move y towards the minimum of the quadratic with this gradient there, under l1 and bounds.
+
+        It may overwrite the gradient, and stop once no step would gain more than `enough`.
+        """
+        raise NotImplementedError
+
+    # What a subclass may do better.
+
+    def useful_accuracy(self, forcing: float) -> float:
+        """Of a Newton step's subproblem, where the outer iteration asks for `forcing`."""
+        return 1e-10 if self.exact else 1e-2
+
+    def refresh_cost(self) -> float:
+        """Of forming it again, in sweeps."""
+        return 1 + sampled_cost(self.objective, self.estimate) / 2
+
+    def loss_matrix(self) -> np.ndarray | None:
+        """The loss's exact Hessian with nothing added to it, if that is at hand."""
+        return None
+
+    def damp(self, curvature: float) -> None:
+        """Add this curvature to each standardised column."""
+
+    def learn(self, step: np.ndarray, change: np.ndarray) -> None:
+        """Take note of a step that moved the gradient by `change`."""
+
+    def move_to(self, objective: LinearObjective, at: LinearEvaluation, places: np.ndarray) -> bool:
+        """Become the Hessian in other columns, if that is cheap. `places` has each one's old place, or -1."""
+        return False
+
+    # Coordinates.
 
     def per_coordinate(self, coefficients: Any, intercept: Any) -> np.ndarray:
         vector = np.full(self.objective.shape, intercept)
@@ -102,8 +171,12 @@ class Hessian:
             change[:, -1] -= change[:, -1].mean()  # a shift of all the intercepts changes nothing
         return change
 
-    def solve(self, rhs: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+    def cauchy_curvature(self, at: LinearEvaluation) -> float:
+        """The curvature, in standardised columns, at which a gradient step would gain the whole objective."""
+        slopes = self.centred_gradient(at.gradient).reshape(self.objective.shape) / self._units
+        return float(np.vdot(slopes, slopes)) / max(abs(at.objective), 1e-300)
+
+    # For subclasses.
 
     def _basis_parts(self, basis: sp.csr_array, problem: int) -> Iterator[tuple[int, sp.csr_array]]:
         """Each row of a vector that belongs to this problem, and the basis's columns for it."""
@@ -116,15 +189,12 @@ class Hessian:
     def _units(self) -> np.ndarray:
         return np.append(1 / self.scale, 1.0)[: self.objective.shape[-1]]
 
-    def _grams(
-        self, at: LinearEvaluation, sampling: Sampling | None, rough: bool, kind: Grams
-    ) -> tuple[np.ndarray, ...]:
+    def _grams(self, at: LinearEvaluation, kind: Grams) -> tuple[np.ndarray, ...]:
         """Upper triangles, in standardised columns: times `_units` on both sides, they are the Hessian's."""
-        data = self.objective.data
+        data, frame = self.objective.data, (self.centre, self.scale)
         count = 1 if kind is Grams.SHARED else math.prod(data.outputs)
-        passes = 1 if sampling is None else min(1, sampling.fraction * count)
-        frame = self.centre, self.scale
-        return data.total(Block.grams, at.loss, at.point, frame, sampling, rough, kind, passes=passes)
+        passes = min(1, self.estimate.fraction * count)
+        return data.total(Block.grams, at.loss, at.point, frame, self.estimate, kind, passes=passes)
 
     def _output_shares(self, at: LinearEvaluation) -> np.ndarray:
         """Each output's mean curvature over that of all, as a column."""
@@ -142,160 +212,3 @@ class Hessian:
             return floor
         reach = MOST_PROMISED * np.maximum(np.reshape(at.objectives, (-1, 1)), 1e-300)
         return np.maximum(floor, self.centred_gradient(at.gradient) ** 2 / reach - self.ridge)
-
-
-class MatrixHessian(Hessian):
-    """The Hessian of output k is shares[k] * matrix + diag(ridge[k]).
-
-    So several outputs have one matrix between them. That is exact for a quadratic loss, and close for
-    neighbouring strengths of a path.
-    """
-
-    def __init__(
-        self,
-        objective: LinearObjective,
-        at: LinearEvaluation,
-        sampling: Sampling | None = None,
-        rough: bool = False,
-    ) -> None:
-        super().__init__(objective)
-        loss = objective.loss
-        grams = self._grams(at, sampling, rough, Grams.PAIRS if loss.per_class else Grams.SHARED)
-        matrices = [symmetric(gram, self._units) for gram in grams]
-        matrix = coupled(matrices, objective.shape[0]) if loss.per_class else matrices[0]
-        if loss.per_class:
-            _curve_common_shifts(matrix, objective)
-        shared = len(self.ridge) > 1 and not loss.quadratic
-        self.shares: Any = self._output_shares(at) if shared else 1.0
-        self.exact = sampling is None and not rough and not shared
-        self._hold(matrix, self._floor(at, max(float(gram[-1, -1]) for gram in grams)), ROUGH_DAMPING * rough)
-
-    def _hold(self, matrix: np.ndarray, floor: np.ndarray, damping: float) -> None:
-        self.matrix, self._bare_diagonal = matrix, matrix.diagonal().copy()
-        np.fill_diagonal(matrix, np.maximum((1 + damping) * self._bare_diagonal, floor.max(axis=0)))
-        self.active_set = ActiveSet(matrix)
-
-    def bare_matrix(self) -> np.ndarray:
-        """The loss's Hessian, with nothing added to it."""
-        matrix = self.matrix.copy()
-        np.fill_diagonal(matrix, self._bare_diagonal)
-        return matrix
-
-    def penalise(self, objective: LinearObjective) -> None:
-        super().penalise(objective)
-        self._factors: list[Factor] = []
-
-    def cauchy_curvature(self, at: LinearEvaluation) -> float:
-        """The curvature, in standardised columns, at which a gradient step would gain the whole objective."""
-        slopes = self.centred_gradient(at.gradient).reshape(self.objective.shape) / self._units
-        return float(np.vdot(slopes, slopes)) / max(abs(at.objective), 1e-300)
-
-    def damp(self, curvature: float) -> None:
-        """Add this curvature to each standardised column."""
-        variances = np.resize(self._units**2, len(self.matrix))  # repeated for each class
-        self.matrix[np.diag_indices_from(self.matrix)] += curvature * variances
-        self.active_set, self._factors, self.exact = ActiveSet(self.matrix), [], False
-
-    def move_to(self, objective: LinearObjective, at: LinearEvaluation, places: np.ndarray) -> None:
-        """Become a quadratic loss's Hessian in other columns, forming only the rows of the new ones.
-
-        `places` gives each column's place in the present matrix, or -1.
-        """
-        old, old_set, old_diagonal = self.matrix, self.active_set, self._bare_diagonal
-        Hessian.__init__(self, objective)
-        places = np.append(places, len(old) - 1)[: objective.shape[-1]]
-        matrix = old.take(places, axis=0).take(places, axis=1)
-        np.fill_diagonal(matrix, old_diagonal[places])
-        if len(new := np.flatnonzero(places < 0)):
-            products = objective.data.total(_cross_products, new, self.centre[new])
-            products[:-1] -= np.outer(self.centre, products[-1])
-            matrix[:, new] = products[: len(matrix)]
-            matrix[new] = products[: len(matrix)].T
-        self._hold(matrix, self._floor(at, 1.0), 0.0)
-        self.active_set.inherit(old_set, places)
-
-    @property
-    def diagonal(self) -> np.ndarray:
-        return self.shares * self.matrix.diagonal() + self.ridge
-
-    def times(self, change: np.ndarray) -> np.ndarray:
-        return self.shares * (change @ self.matrix) + self.ridge * change
-
-    def on_basis(self, basis: sp.csr_array, problem: int) -> np.ndarray:
-        """B H B' for one problem of a batch. No two rows of B have an entry in the same column."""
-        matrix = np.zeros((basis.shape[0],) * 2)
-        shares = np.broadcast_to(self.shares, (len(self.ridge), 1))
-        for row, part in self._basis_parts(basis, problem):
-            matrix += shares[row] * (part @ (part @ self._matrix_of(row)).T)
-            matrix[np.diag_indices_from(matrix)] += part.power(2) @ self.ridge[row]
-        return matrix
-
-    def _matrix_of(self, output: int) -> np.ndarray:
-        return self.matrix
-
-    def solve(self, rhs: np.ndarray) -> np.ndarray:
-        if not self._factors:
-            diagonals = self.diagonal / self.shares
-            distinct = diagonals[:1] if (diagonals == diagonals[0]).all() else diagonals
-            self._factors = [Factor(self.matrix, diagonal) for diagonal in distinct]
-        if len(self._factors) == 1:
-            return self._factors[0].solve(rhs) / self.shares
-        solved = [factor.solve(row) for factor, row in zip(self._factors, rhs, strict=True)]
-        return np.array(solved) / self.shares
-
-    def solve_on(self, face: np.ndarray, rhs: np.ndarray, accuracy: float) -> np.ndarray:
-        """Solve for the coordinates that `face` marks, with the others at 0."""
-        if face.all():
-            return self.solve(rhs)
-        ridges, rhs = self.ridge / self.shares, rhs / self.shares
-        return np.array([self.active_set.solve_on(*own) for own in zip(face, ridges, rhs, strict=True)])
-
-    def learn(self, step: np.ndarray, change: np.ndarray) -> None:
-        """The BFGS update, for a step of one problem that moved its gradient by `change`."""
-        step, change = step[0], (change - self.ridge * step)[0]
-        predicted = self.matrix @ step
-        if step @ predicted > 0 and step @ change > 1e-6 * (step @ predicted):
-            vectors = np.array([change, predicted])
-            updated = vectors.T @ (vectors / [[step @ change], [-(step @ predicted)]])
-            updated += self.matrix
-            if updated.diagonal().min() > 0:
-                self.matrix, self.active_set = updated, ActiveSet(updated)
-                self.exact, self._factors = False, []
-
-
-class BlockHessian(MatrixHessian):
-    """The exact Hessian of outputs that only the penalty ties: `matrix` stacks a block for each."""
-
-    exact, shares = True, 1.0
-
-    def __init__(self, objective: LinearObjective, at: LinearEvaluation) -> None:
-        Hessian.__init__(self, objective)
-        grams = self._grams(at, None, False, Grams.EACH)
-        self.matrix = np.array([symmetric(gram, self._units) for gram in grams])
-        self._diagonals = np.einsum("kjj->kj", self.matrix)  # a view
-        floor = self._floor(at, max(float(gram[-1, -1]) for gram in grams))
-        np.maximum(self._diagonals, floor, out=self._diagonals)
-
-    def damp(self, curvature: float) -> None:
-        self._diagonals += curvature * self._units**2
-        self.exact = False
-
-    @property
-    def diagonal(self) -> np.ndarray:
-        return self._diagonals + self.ridge
-
-    def times(self, change: np.ndarray) -> np.ndarray:
-        return (self.matrix @ change[..., None])[..., 0] + self.ridge * change
-
-    def solve_on(self, face: np.ndarray, rhs: np.ndarray, accuracy: float) -> np.ndarray:
-        blocks = zip(self.matrix, face, self.ridge, rhs, strict=True)
-        return np.array([ActiveSet(matrix).solve_on(*own) for matrix, *own in blocks])
-
-    def _matrix_of(self, output: int) -> np.ndarray:
-        return self.matrix[output]
-
-
-def _cross_products(block: Block, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """The weighted products of all columns with these, once centred."""
-    side = block.matrix.take_columns(columns).to_dense() - centre
-    return block.matrix.transposed_times(by_row(block.weights, side))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from descend.linalg.factor import Factor
+from descend.linalg.factor import Cholesky
 
 LEAST_CURVATURE = 1e-300  # its inverse is finite
 
@@ -127,6 +127,6 @@ class ScaledPairs(SecantPairs):
         order = (np.arange(len(self)) - self._added) % len(self)
         lower, scaled = (steps @ changes.T) * (order[:, None] > order), steps / self.diagonal
         middle = scaled @ steps.T + lower @ lower.T
-        factor = Factor(middle, middle.diagonal())
+        factor = Cholesky(middle, middle.diagonal())
         root = dtrtri(np.triu(factor.upper))[0].T * factor.scale
         return np.vstack([changes, root @ (scaled + lower @ changes)]), np.repeat([1.0, -1.0], len(self))

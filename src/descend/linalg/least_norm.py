@@ -5,7 +5,7 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, lsmr
 
 from descend.linalg.costs import matrix_cost
-from descend.linalg.hessian import MatrixHessian
+from descend.linalg.matrix_hessian import MatrixHessian
 from descend.objective import LinearObjective
 from descend.terms import maths
 from descend.terms.rounding import EPSILON
@@ -33,7 +33,9 @@ def _null_space(objective: LinearObjective, x: np.ndarray) -> np.ndarray:
     """An orthonormal basis. Dependence is judged in standardised columns, so that units do not matter."""
     width = objective.data.width
     hessian = MatrixHessian(objective, objective.evaluate(x))
-    correlations = hessian.bare_matrix()[:width, :width] * np.outer(hessian.scale, hessian.scale)
+    matrix = hessian.loss_matrix()
+    assert matrix is not None
+    correlations = matrix[:width, :width] * np.outer(hessian.scale, hessian.scale)
     noise = 4 * EPSILON * np.abs(correlations).sum(axis=0).max(initial=1.0)
     _, null = scipy.linalg.eigh(correlations, subset_by_value=(-np.inf, noise))
     return np.linalg.qr(hessian.scale[:, None] * null)[0]

@@ -10,18 +10,15 @@ from collections.abc import Callable
 import numpy as np
 
 from descend.linalg import group_newton
-from descend.linalg.hessian import MatrixHessian
+from descend.linalg.hessian import Hessian
 from descend.linalg.proximal_quadratic import by_proximal_gradients
-from descend.linalg.sweep_hessian import SweepHessian
 from descend.objective import LinearEvaluation
 from descend.terms.constraints import Coupling
 from descend.terms.penalty import Coordinates
 from descend.terms.rounding import EPSILON, OBJECTIVE_NOISE
 
-Model = MatrixHessian | SweepHessian
 
-
-def newton_target(hessian: Model, at: LinearEvaluation, accuracy: float, tol: float = 0.0) -> np.ndarray:
+def newton_point(hessian: Hessian, at: LinearEvaluation, accuracy: float, tol: float = 0.0) -> np.ndarray:
     """The model's minimiser, solved until its residual has shrunk by `accuracy`. Zeros in it are exact.
 
     `tol` is the relative gap that the fit is to reach.
@@ -29,11 +26,11 @@ def newton_target(hessian: Model, at: LinearEvaluation, accuracy: float, tol: fl
     objective, penalty = hessian.objective, hessian.objective.penalty
     gradient = hessian.centred_gradient(at.gradient)
     if penalty.smooth:
-        return at.x - hessian.uncentred(hessian.solve_on(np.ones(gradient.shape, bool), gradient, accuracy))
+        return at.x - hessian.uncentred(hessian.solve(gradient, accuracy))
     x = at.x.reshape(hessian.layout)
     if group_newton.suits(hessian):
         # Each call forms its matrices afresh, so one call is to finish a model that will not change.
-        final = at.loss.quadratic and (hessian.exact or isinstance(hessian, SweepHessian))
+        final = at.loss.quadratic and (hessian.exact or hessian.uses_all_rows)
         enough = max(tol / 2, OBJECTIVE_NOISE) * np.abs(at.objectives)
         y = group_newton.by_group_newton(hessian, x, gradient, 0.0 if final else max(accuracy, 0.1), enough)
     elif (separate := penalty.coordinates()) is None:
@@ -50,12 +47,12 @@ def newton_target(hessian: Model, at: LinearEvaluation, accuracy: float, tol: fl
         else:
             y = _minimiser(hessian, at, pieces, x, gradient, accuracy)
     # Only the intercept comes from the step: the coefficients are y's own, so that its zeros stay exact.
-    target = at.x + hessian.uncentred(y - x)
-    return objective.with_coefficients(target, objective.coefficients(y.reshape(objective.shape)))
+    point = at.x + hessian.uncentred(y - x)
+    return objective.with_coefficients(point, objective.coefficients(y.reshape(objective.shape)))
 
 
 def _minimiser(
-    hessian: Model,
+    hessian: Hessian,
     at: LinearEvaluation,
     pieces: Coordinates,
     x: np.ndarray,
@@ -63,26 +60,13 @@ def _minimiser(
     accuracy: float,
 ) -> np.ndarray:
     """Of a quadratic with this gradient at x, plus the pieces."""
-    y, slopes = x.copy(), gradient.copy()
-    if isinstance(hessian, SweepHessian):
-        hessian.minimise(pieces, y, slopes, accuracy)
-        return y
-    # Each row is divided by its share, which leaves the matrix as it is.
-    slopes /= hessian.shares
-    threshold, ridge = pieces.threshold / hessian.shares, pieces.curvature / hessian.shares
-    enough = (EPSILON**2 * np.abs(np.reshape(at.objectives, (-1, 1))) / hessian.shares + 0 * y[:, :1]).ravel()
-    # Strengths of a path that start at one point have one model, so each can go on from the last's solution.
-    continues = np.append(False, (y[1:] == y[:-1]).all(axis=1) & (slopes[1:] == slopes[:-1]).all(axis=1))
-    for k in range(len(y)):
-        if continues[k]:
-            y[k], slopes[k] = y[k - 1], slopes[k - 1]
-        own = Coordinates(threshold[k], ridge[k], pieces.lower[k], pieces.upper[k])
-        hessian.active_set.minimise(own, y[k], slopes[k], accuracy, enough[k])
+    y, enough = x.copy(), EPSILON**2 * np.abs(np.reshape(at.objectives, (-1, 1)))
+    hessian.minimise(pieces, y, gradient.copy(), accuracy, enough)
     return y
 
 
 def _within_coupling(
-    hessian: Model, at: LinearEvaluation, pieces: Coordinates, coupling: Coupling, accuracy: float
+    hessian: Hessian, at: LinearEvaluation, pieces: Coordinates, coupling: Coupling, accuracy: float
 ) -> np.ndarray:
     objective, penalty = hessian.objective, hessian.objective.penalty
     x, gradient = at.x.reshape(hessian.layout), hessian.centred_gradient(at.gradient)

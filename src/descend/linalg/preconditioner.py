@@ -2,35 +2,35 @@
 
 import numpy as np
 
-from descend.data.block import Block, Grams, Sampling
+from descend.data.block import Block, Grams
 from descend.kernels.threads import parallel_map
-from descend.linalg.factor import Factor
-from descend.linalg.hessian import ROUGH_DAMPING, Hessian
-from descend.objective import LinearEvaluation, LinearObjective
+from descend.linalg.costs import affordable, sampled_cost
+from descend.linalg.factor import BlockFactor, Cholesky, Factor
+from descend.linalg.hessian import FLOAT32_DAMPING, Hessian
+from descend.objective import LinearEvaluation
 
+BLOCKS_COST = 12  # sweeps: the most to spend on a Gram matrix for each output
 # Outputs that share a Gram matrix share a factor too, if their mean curvatures are within this ratio.
 ALIKE = 4.0
 
 
 class BlockPreconditioner(Hessian):
-    """A block for each output: its own Gram matrix, or one that is `shared`, times its mean curvature.
+    """A block for each output: its own Gram matrix, or one that is shared, times its mean curvature.
 
     An output is curved mostly by its own rows, whose mean is not that of all. So a shared matrix is moved
     to each output's own mean, which uncouples its intercept from its coefficients.
     """
 
-    def __init__(
-        self,
-        objective: LinearObjective,
-        at: LinearEvaluation,
-        sampling: Sampling | None,
-        rough: bool,
-        shared: bool,
-    ) -> None:
-        super().__init__(objective)
-        self.grams = self._grams(at, sampling, rough, Grams.SHARED if shared else Grams.EACH)
-        self.damping, side = ROUGH_DAMPING * rough, objective.shape[-1]
+    reusable = True
+
+    def form(self, at: LinearEvaluation) -> None:
+        objective, side = self.objective, self.objective.shape[-1]
         outputs = self.ridge.size // side
+        alike = objective.loss.quadratic or not objective.coefficients(at.x).any()
+        dear = sampled_cost(objective, self.estimate, outputs) > BLOCKS_COST
+        shared = alike or dear or not affordable(objective, side, outputs)
+        self.grams = self._grams(at, Grams.SHARED if shared else Grams.EACH)
+        self.omits_coupling = bool(objective.data.outputs)
         self.shares = self._output_shares(at) if len(self.grams) < outputs else np.ones((outputs, 1))
         self.offsets = None
         if len(self.grams) < outputs and objective.intercept and not objective.loss.quadratic:
@@ -41,29 +41,27 @@ class BlockPreconditioner(Hessian):
         diagonals = np.array([gram.diagonal()[:side] for gram in self.grams]) * self._units**2
         self.diagonals = np.maximum(diagonals, floor if len(diagonals) > 1 else floor.max(axis=0))
 
-    def penalise(self, objective: LinearObjective) -> None:
-        super().penalise(objective)
-        self._blocks: list[tuple[np.ndarray, Factor]] = []
+    def refresh_cost(self) -> float:
+        return 1 + sampled_cost(self.objective, self.estimate, len(self.grams)) / 2
 
-    def _factored(self) -> list[tuple[np.ndarray, Factor]]:
-        """Outputs, and the factor that they share."""
-        side = self.objective.shape[-1]
+    def factorise(self) -> Factor:
+        """Of the blocks alone, without their offsets."""
+        side, damping = self.objective.shape[-1], FLOAT32_DAMPING * self.estimate.float32
         ridges = self.ridge.reshape(-1, side) / self.shares
         levels = np.arange(len(ridges))
         if len(self.grams) == 1:
             levels = np.rint(np.log(ridges.max(axis=1) + 1e-300) / np.log(ALIKE))
 
-        def factor(level: float) -> tuple[np.ndarray, Factor]:
+        def factor(level: float) -> tuple[np.ndarray, Cholesky]:
             outputs = np.flatnonzero(levels == level)
             own = outputs[0] % len(self.grams)
             diagonal = self.diagonals[own] + ridges[outputs].mean(axis=0)
-            return outputs, Factor(self.grams[own][:side, :side], diagonal, self.damping, self._units)
+            return outputs, Cholesky(self.grams[own][:side, :side], diagonal, damping, self._units)
 
-        return list(parallel_map(factor, np.unique(levels)))
+        return BlockFactor(list(parallel_map(factor, np.unique(levels))), self.shares, ridges.shape)
 
-    def solve(self, rhs: np.ndarray) -> np.ndarray:
+    def solve(self, rhs: np.ndarray, accuracy: float = 0.0) -> np.ndarray:
         objective = self.objective
-        self._blocks = self._blocks or self._factored()
         rows = rhs.reshape(-1, objective.shape[-1])
         if not objective.loss.per_class:
             return self._solve_blocks(rows)
@@ -78,10 +76,7 @@ class BlockPreconditioner(Hessian):
     def _solve_blocks(self, rows: np.ndarray) -> np.ndarray:
         if self.offsets is not None:
             rows = rows - self.offsets * rows[:, -1:]
-        solved = np.empty(rows.shape)
-        for outputs, factor in self._blocks:
-            solved[outputs] = factor.solve(rows[outputs])
-        solved /= self.shares
+        solved = self.factor.solve(rows)
         if self.offsets is not None:
             solved[:, -1] -= np.vecdot(self.offsets, solved)
         return solved

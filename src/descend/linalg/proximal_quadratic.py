@@ -6,15 +6,11 @@ from typing import Any
 import numpy as np
 
 from descend.data.meter import check_deadline
-from descend.linalg.conjugate_gradients import MOST_PRODUCTS
-from descend.linalg.hessian import MatrixHessian
-from descend.linalg.sweep_hessian import SweepHessian
-
-MOST_MATRIX_PRODUCTS = 2000
+from descend.linalg.hessian import Hessian
 
 
 def by_proximal_gradients(
-    hessian: MatrixHessian | SweepHessian, x: np.ndarray, gradient: np.ndarray, accuracy: float
+    hessian: Hessian, x: np.ndarray, gradient: np.ndarray, accuracy: float
 ) -> np.ndarray:
     """FISTA (Beck and Teboulle, 2009), with adaptive restart (O'Donoghue and Candès, 2015)."""
     objective, penalty = hessian.objective, hessian.objective.penalty
@@ -28,7 +24,7 @@ def by_proximal_gradients(
     y = ahead = x.reshape(objective.shape)
     slope = slope_ahead = gradient.reshape(objective.shape)
     streak, first, lipschitz = 0 * dot(y, y), None, 1 + 0 * dot(y, y)
-    for _ in range(MOST_MATRIX_PRODUCTS if isinstance(hessian, MatrixHessian) else MOST_PRODUCTS):
+    for _ in range(hessian.most_products):
         check_deadline()
         length = steps / lipschitz
         new = ahead - length * slope_ahead

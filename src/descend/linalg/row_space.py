@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from descend.data.block import Block
 from descend.data.matrix import BLAS_ADVANTAGE
 from descend.data.meter import check_deadline
-from descend.linalg.factor import Factor
+from descend.linalg.factor import Cholesky
 
 PANEL = 2000  # columns
 
@@ -47,7 +47,7 @@ class RowSpaceSolver:
         products -= along
         products -= along[:, None]
         diagonal = 1 + np.maximum(products.diagonal(), 0.0) * curvatures
-        self.factor = Factor(products, diagonal, units=self.roots)
+        self.factor = Cholesky(products, diagonal, units=self.roots)
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
         first = rhs / self.ridge

@@ -5,98 +5,110 @@ with the other columns and C the others' own block, only C - B' inverse(D) B has
 with crossed effects are fitted in this way (Bates, Mächler, Bolker and Walker, 2015).
 """
 
-import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from descend.data.block import Block
-from descend.data.dataset import LocalDataset
-from descend.data.matrix import BLAS_ADVANTAGE, MemoryMatrix
+from descend.data.block import DENSE_PANEL, Block
+from descend.data.matrix import MemoryMatrix
 from descend.data.meter import spend
 from descend.kernels import grams
-from descend.kernels.moments import next_conflicts
 from descend.kernels.threads import parallel_map
-from descend.linalg.costs import affordable, sweep_work
-from descend.linalg.factor import Factor
-from descend.linalg.hessian import ROUGH_DAMPING, Hessian
-from descend.objective import LinearEvaluation, LinearObjective
-
-LONGEST_ROW = 32  # entries on average. Longer rows are not worth a search for a category
-# The complement may have this many times the usual side: the rows are short, and it is held only briefly.
-ROOMIER = 1.5
+from descend.linalg.costs import schur_cost
+from descend.linalg.factor import Cholesky, Factor
+from descend.linalg.hessian import FLOAT32_DAMPING, Hessian
+from descend.objective import LinearEvaluation
+from descend.terms.rounding import EPSILON
 
 
-def widest_category(matrix: MemoryMatrix) -> slice:
-    """The longest run of columns of which no row has two."""
-    ends = np.full(matrix.width, matrix.width)
-    next_conflicts(matrix.rows, ends)
-    ends = np.minimum.accumulate(ends[::-1])[::-1]
-    first = int(np.argmax(ends - np.arange(matrix.width)))
-    return slice(first, int(ends[first]))
+class LevelSplit:
+    """Sparse columns, parted into one category's `levels` and the `others`, which end with any intercept."""
+
+    def __init__(self, matrix: MemoryMatrix, levels: slice, intercept: bool) -> None:
+        columns = np.arange(matrix.width)
+        self.levels, self.others = levels, np.delete(np.arange(matrix.width + intercept), levels)
+        self.by_level = matrix.take_columns(columns[levels]).to_array().T.tocsr().astype(float, copy=False)
+        self.by_level.eliminate_zeros()
+        rest = matrix.take_columns(np.delete(columns, levels)).to_array()
+        rest = rest if rest.has_sorted_indices else rest.sorted_indices()
+        self.without_ones = MemoryMatrix.of(rest)
+        self.rest = sp.hstack([rest, sp.csr_array(np.ones((len(matrix), int(intercept))))], "csr", float)
+
+    def pivots(self, weights: np.ndarray) -> np.ndarray:
+        """The levels' diagonal of the weighted Gram matrix."""
+        return self.by_level.power(2) @ weights
 
 
-def _levels(data: LocalDataset) -> slice:
-    return data.whole.cache.recall("widest category", lambda: widest_category(data.matrix))
+class SchurFactor:
+    """Of the weighted Gram matrix, with these `pivots` as D. A level whose pivot is 0 is left out.
 
+    `factorise` gets the upper triangles of C and of -B' inverse(D) B, and returns a factor of their sum.
+    """
 
-def schur_cost(objective: LinearObjective) -> float:
-    """Of forming and factoring a `SchurHessian`, in sweeps. Infinite where it does not apply."""
-    data, loss, penalty = objective.data.in_memory, objective.loss, objective.penalty
-    if not data or data.matrix.dense or data.entries > LONGEST_ROW * data.rows or data.outputs:
-        return math.inf
-    if not penalty.smooth or loss.needs_smoothing:
-        return math.inf
-    levels = _levels(data).stop - _levels(data).start
-    side = data.width + 1 - levels
-    if levels < side or not affordable(objective, int(side / ROOMIER)):
-        return math.inf
-    products = (data.entries**2 / data.rows + levels * min(data.entries / levels / 4, side) ** 2) / 2
-    return (4 * data.entries + products + side**3 / 12 / BLAS_ADVANTAGE) / sweep_work(objective)
+    def __init__(
+        self, split: LevelSplit, weights: np.ndarray, pivots: np.ndarray, factorise: Callable[..., Any]
+    ) -> None:
+        self.split, self.reciprocals = split, 1 / np.where(pivots > 0, pivots, np.inf)
+        weighted = split.by_level.copy()
+        weighted.data *= weights[weighted.indices]
+        self.products = (weighted @ split.rest).sorted_indices()
+        terms = (split.without_ones, weights), (MemoryMatrix.of(self.products), -self.reciprocals)
+        side = len(split.others)
+        self.complement = factorise(*(upper[:side, :side] for upper in parallel_map(_outer_products, terms)))
 
+    def solve(self, rhs: np.ndarray) -> np.ndarray:
+        levels, others, flat = self.split.levels, self.split.others, rhs.ravel()
+        solution, first = np.empty(flat.shape), flat[levels] * self.reciprocals
+        solution[others] = rest = self.complement.solve(flat[others] - first @ self.products)
+        solution[levels] = first - self.products @ rest * self.reciprocals
+        return solution.reshape(rhs.shape)
 
-def _split(data: LocalDataset) -> tuple[np.ndarray, sp.csr_array, MemoryMatrix, sp.csr_array]:
-    """The other columns; the levels as rows; and the others' rows, also with the intercept's ones."""
-    levels, columns = _levels(data), np.arange(data.width)
-    others = np.delete(columns, levels)
-    rest = data.matrix.take_columns(others).to_array()
-    rest = rest if rest.has_sorted_indices else rest.sorted_indices()
-    with_ones = sp.hstack([rest, sp.csr_array(np.ones((data.rows, 1)))], format="csr")
-    by_level = data.matrix.take_columns(columns[levels]).to_array().T.tocsr()
-    return others, by_level, MemoryMatrix.of(rest), with_ones
+    def logdet(self) -> float:
+        return self.complement.logdet() - float(np.log(self.reciprocals).sum())
+
+    def inverse_diagonal(self) -> np.ndarray:
+        count, side = self.products.shape
+        inverse, diagonal = self.complement.solve(np.eye(side)), np.empty((1, count + side))
+        height = 1 + DENSE_PANEL // max(side, 1)
+        panels = (self.products[first : first + height] for first in range(0, count, height))
+        through_others = np.concatenate([panel.multiply(panel @ inverse).sum(axis=1) for panel in panels])
+        diagonal[0, self.split.levels] = self.reciprocals * (1 + self.reciprocals * through_others)
+        diagonal[0, self.split.others] = inverse.diagonal()
+        return diagonal
 
 
 class SchurHessian(Hessian):
-    """It works in the columns as given, since centring would fill D. The factor is in float32."""
+    """It works in the columns as given, since centring would fill D."""
 
-    def __init__(self, objective: LinearObjective, at: LinearEvaluation) -> None:
-        super().__init__(objective)
-        data = objective.data.in_memory
-        assert data is not None
+    uses_all_rows = True
+
+    def form(self, at: LinearEvaluation) -> None:
+        data, intercept = self.objective.data.in_memory, self.objective.intercept
+        assert data and data.categories
         spend(1)
-        self.centre, self.levels = 0 * self.centre, _levels(data)
-        others, by_level, rest, with_ones = data.whole.cache.recall("split", lambda: _split(data))
-        self.others = np.append(others, data.width) if objective.intercept else others
-        curvatures = np.concatenate(data.total(Block.listed_curvatures, at.loss, at.point, passes=0))
-        weighted = by_level.copy()
-        weighted.data = weighted.data * curvatures[weighted.indices]
-        floor = self._floor(at, float(curvatures.sum()))[0]  # for free columns that no row curves
-        self.pivots = np.maximum(weighted.multiply(by_level).sum(axis=1), floor[self.levels])
-        self.pivots += self.ridge[0, self.levels]
-        self.products = (weighted @ with_ones)[:, : len(self.others)].sorted_indices()
-        side = len(self.others)
-        terms = (rest, curvatures), (MemoryMatrix.of(self.products), -1 / self.pivots)
-        own, removed = parallel_map(_outer_products, terms)
-        diagonal = np.maximum(own.diagonal()[:side], floor[self.others]) + self.ridge[0, self.others]
-        upper = np.add(own[:side, :side], removed[:side, :side], out=np.empty((side, side), np.float32))
-        complement = np.maximum(diagonal + removed.diagonal()[:side], ROUGH_DAMPING * diagonal)
-        self.factor = Factor(upper, complement, ROUGH_DAMPING)
+        self.centre, levels = 0 * self.centre, data.categories.widest
+        key = "split", intercept
+        self.split = data.whole.cache.recall(key, lambda: LevelSplit(data.matrix, levels, intercept))
+        self.curvatures = np.concatenate(data.total(Block.listed_curvatures, at.loss, at.point, passes=0))
+        self.floor = self._floor(at, float(self.curvatures.sum()))[0]  # for free columns that no row curves
 
-    def solve(self, rhs: np.ndarray) -> np.ndarray:
-        solution, first = np.empty(rhs.shape), rhs[0, self.levels] / self.pivots
-        solution[0, self.others] = rest = self.factor.solve(rhs[0, self.others] - first @ self.products)
-        solution[0, self.levels] = first - self.products @ rest / self.pivots
-        return solution
+    def factorise(self) -> Factor:
+        pivots = self._with_ridge(self.split.pivots(self.curvatures), self.split.levels)
+        return SchurFactor(self.split, self.curvatures, pivots, self._complement)
+
+    def _with_ridge(self, diagonal: np.ndarray, columns: Any) -> np.ndarray:
+        return np.maximum(diagonal, self.floor[columns]) + self.ridge[0, columns]
+
+    def _complement(self, own: np.ndarray, removed: np.ndarray) -> Cholesky:
+        dtype, damping = (np.float32, FLOAT32_DAMPING) if self.estimate.float32 else (np.float64, 0.0)
+        diagonal = self._with_ridge(own.diagonal(), self.split.others)
+        diagonal = np.maximum(diagonal + removed.diagonal(), max(damping, EPSILON) * diagonal)
+        return Cholesky(np.add(own, removed, out=np.empty(own.shape, dtype)), diagonal, damping)
+
+    def refresh_cost(self) -> float:
+        return schur_cost(self.objective)
 
 
 def _outer_products(term: tuple[MemoryMatrix, np.ndarray]) -> np.ndarray:

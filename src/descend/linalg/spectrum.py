@@ -17,7 +17,7 @@ MOST_SWEEPS = 100
 
 def _gram(block: Block) -> np.ndarray:
     width = block.matrix.width
-    return block.matrix.gram(block.weights, (np.zeros(width), np.ones(width)), False)
+    return block.matrix.gram(block.weights, (np.zeros(width), np.ones(width)))
 
 
 def gram_matrix(data: Dataset, intercept: bool) -> np.ndarray:

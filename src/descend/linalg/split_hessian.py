@@ -7,56 +7,43 @@ subject to t = c.d. That is done by the method of multipliers, with Newton steps
 
 import numpy as np
 
-from descend.data.block import Block, Grams, Point
+from descend.data.block import Block, Point
 from descend.data.centres import FAR, column_centres
-from descend.data.dataset import Dataset
 from descend.linalg.active_set import ActiveSet, free_at
-from descend.linalg.hessian import Hessian, MatrixHessian, symmetric
-from descend.objective import LinearEvaluation, LinearObjective
+from descend.linalg.hessian import symmetric
+from descend.linalg.matrix_hessian import MatrixHessian
+from descend.objective import LinearEvaluation
+from descend.terms.loss_term import LossTerm
 from descend.terms.penalty import Coordinates
 from descend.terms.rounding import EPSILON
 
 MOST_FACES = 30  # to try for one step. A few are the rule, so this only ends a cycle
 
 
-def far_columns_centred(objective: LinearObjective) -> Dataset | None:
-    """The data for a `SplitHessian`, if the problem has one output, a separable penalty and a need of one."""
-    data = objective.data
-    if objective.intercept or data.outputs or objective.penalty.coordinates() is None:
-        return None
-    centre = column_centres(data)
-    # One such column alone is nearly parallel to no other.
-    return None if centre is None or np.count_nonzero(centre) < 2 else data.centred(centre, 0.0)
-
-
 class SplitHessian(MatrixHessian):
     """The exact Hessian, whose active set solves over (d, t). Once damped or updated, it is a plain one."""
 
-    exact, shares = True, 1.0
+    exact = True
 
-    def __init__(self, objective: LinearObjective, at: LinearEvaluation, centred: Dataset) -> None:
-        Hessian.__init__(self, objective)
-        assert centred.centres
-        centre = centred.centres[0]
-        gram = _centred_gram(centred, centre, at)
+    def form(self, at: LinearEvaluation) -> None:
+        data = self.objective.data
+        centre = column_centres(data)
+        assert centre is not None
+        gram = symmetric(data.total(_centred_gram, at.loss, at.point, centre), np.ones(data.width + 1))
         # Putting t = c.d adds a term of rank two.
         half = np.outer(centre, gram[-1, :-1] + gram[-1, -1] / 2 * centre)
-        self._hold(gram[:-1, :-1] + (half + half.T), self._floor(at, float(gram[-1, -1])), 0.0)
+        self._hold(gram[:-1, :-1] + (half + half.T), self._floor(at, float(gram[-1, -1])))
         self.active_set = _SplitActiveSet(self.matrix, self._bare_diagonal, gram, centre)
 
-    def solve(self, rhs: np.ndarray) -> np.ndarray:
+    def solve(self, rhs: np.ndarray, accuracy: float = 0.0) -> np.ndarray:
         everywhere = np.ones(len(self.matrix), bool)
         return self.active_set.solve_on(everywhere, self.ridge[0], rhs[0])[None]
 
 
-def _centred_gram(centred: Dataset, centre: np.ndarray, at: LinearEvaluation) -> np.ndarray:
+def _centred_gram(block: Block, loss: LossTerm, point: Point, centre: np.ndarray) -> np.ndarray:
     """The loss's Hessian in the centred columns and a column of ones."""
-    w = at.point.theta[:-1]
-    # The same margins, so it may share what is kept of them.
-    point = Point(np.append(w, centre @ w), cache=at.point.cache)
-    frame = np.zeros(centred.width), np.ones(centred.width)
-    (gram,) = centred.total(Block.grams, at.loss, point, frame, None, False, Grams.SHARED)
-    return symmetric(gram, np.ones(centred.width + 1))
+    as_they_are = np.zeros(len(centre)), np.ones(len(centre))
+    return block.matrix.centred(centre).gram(block.curvatures(loss, point), as_they_are)
 
 
 class _SplitActiveSet(ActiveSet):

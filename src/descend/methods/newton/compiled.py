@@ -1,6 +1,6 @@
 """Exact Newton steps on small data, two kernel calls each. NumPy's overhead would be ten times the work.
 
-They prove nothing, and may give up: the general loop goes on from wherever they end.
+They prove nothing, and may give up: they only find the start of the loop in `method.py`.
 """
 
 import math
@@ -95,19 +95,19 @@ class _Newton:
         penalty = Coordinates(*self.pieces[member])
         model = Model(x, self.vectors[0], self.vectors[1], self.hessian, self.vectors[2])
         modelled = penalty._replace(threshold=model.threshold)
-        model.target[:] = x
+        model.point[:] = x
         value, gain = math.inf, 0.0
         for _ in range(MOST_STEPS):
             spend(2 * share)  # the gradient and the Hessian
             goal = value, gain
-            value, _ = step_and_model(columns, sizes, loss, labels, penalty, model, self.scratch, goal)
+            value = step_and_model(columns, sizes, loss, labels, penalty, model, self.scratch, goal)
             if not math.isfinite(value):
                 return
             yield value
             active_set.clear()
-            gain = active_set.by_active_set(modelled, model.target, model.gradient, EPSILON**2 * value)
+            gain = active_set.by_active_set(modelled, model.point, model.gradient, EPSILON**2 * value)
             if gain <= self.last_gain * value:
-                x[:] = model.target
+                x[:] = model.point
                 return
             if not gain <= 1e6 * value:  # the rows give some column no curvature
                 return

@@ -1,20 +1,21 @@
 """Which Hessian Newton's method forms, how often, and what it learns in between."""
 
-import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from descend.data.block import Sampling
-from descend.data.dataset import Dataset
-from descend.linalg.costs import affordable, forming_cost, has_blocks, matrix_cost
-from descend.linalg.hessian import BlockHessian, Hessian, MatrixHessian
+from descend.data.block import EXACT, Estimate
+from descend.data.centres import column_centres
+from descend.linalg.costs import affordable, forming_cost, has_blocks, matrix_cost, sample_size, schur_cost
+from descend.linalg.hessian import Hessian
+from descend.linalg.hessian_operator import HessianOperator
 from descend.linalg.lbfgs import SecantPairs
-from descend.linalg.newton_step import newton_target
+from descend.linalg.matrix_hessian import BlockHessian, MatrixHessian
+from descend.linalg.newton_step import newton_point
 from descend.linalg.preconditioner import BlockPreconditioner
-from descend.linalg.schur import SchurHessian, schur_cost
-from descend.linalg.split_hessian import SplitHessian, far_columns_centred
-from descend.linalg.sweep_hessian import SweepHessian
+from descend.linalg.schur import SchurHessian
+from descend.linalg.split_hessian import SplitHessian
 from descend.methods.protocol import Run
 from descend.objective import LinearEvaluation, LinearObjective
 from descend.terms.loss_term import LossTerm
@@ -22,15 +23,12 @@ from descend.terms.rounding import OBJECTIVE_NOISE
 
 CHEAP = 1.0  # sweeps: an exact Hessian that costs less is formed at every step
 CHEAP_ONCE = 6.0  # for a quadratic loss, where one exact step does the work of about so many sampled ones
-ROUGH_FROM = 200  # columns: from here on, float32 Gram matrices repay their risk
-# Rows in a sampled Hessian. With fewer, its errors cost more steps than the sample saves.
-SAMPLE_PER_COLUMN, SMALLEST_SAMPLE = 5, 4000
+FLOAT32_FROM = 200  # columns: from here on, float32 Gram matrices repay their risk
 MEMORY = 40  # secant pairs: about the steps of a whole fit, so that nothing learned is lost
 FAR = 0.03  # a step that gains this share of the objective leaves the curvature changed
 VERY_FAR = 0.3  # and one that gains this, so changed that nothing learned before it is of use
 FRESH_RATE = 8.0  # the factor by which a step shrinks the gain, with a Hessian that was just sampled
-# In sweeps, the most to spend on one matrix for all classes together, and on a block for each.
-COUPLED_COST, BLOCKS_COST = 6, 12
+COUPLED_COST = 6  # sweeps: the most to spend on one matrix for all classes together
 USELESS_STEP = 1e-4  # of a Newton step: a shorter one shows that the matrix is nearly singular
 # Damping starts where a step can promise a hundred times the objective, and ends once it is negligible.
 FIRST_DAMPING, DAMPING_FACTOR, LEAST_DAMPING = 1e-2, 10, 1e-8
@@ -62,22 +60,50 @@ def _has_exact_form(objective: LinearObjective) -> bool:
     return not objective.data.outputs or loss.per_class or loss.quadratic or has_blocks(objective)
 
 
+def _has_far_columns(objective: LinearObjective) -> bool:
+    """Without an intercept to centre them, and for one output under a separable penalty."""
+    if objective.intercept or objective.data.outputs or objective.penalty.coordinates() is None:
+        return False
+    centre = column_centres(objective.data)
+    # One such column alone is nearly parallel to no other.
+    return centre is not None and int(np.count_nonzero(centre)) > 1
+
+
+def _wants_one_matrix(objective: LinearObjective) -> bool:
+    """An active set needs one. Classes that are confused gain by one, if a sample's is cheap."""
+    cost, shape = matrix_cost(objective), objective.shape
+    if not objective.penalty.smooth or (cost <= 2 * CHEAP and _has_exact_form(objective)):
+        return True
+    if not objective.loss.per_class or cost == math.inf:
+        return False
+    rows = math.comb(shape[0], 2) * min(sample_size(objective), objective.data.rows)
+    return forming_cost(objective, rows, math.prod(shape) ** 3) <= COUPLED_COST
+
+
+# The first line that is of the kind in use, and whose condition holds, gives the Hessian.
+HESSIANS: list[tuple[str, Callable[[LinearObjective], bool], type[Hessian]]] = [
+    ("exact", has_blocks, BlockHessian),
+    ("exact", _has_far_columns, SplitHessian),
+    ("exact", lambda _: True, MatrixHessian),
+    ("sampled", eliminates, SchurHessian),
+    ("sampled", _wants_one_matrix, MatrixHessian),
+    ("sampled", lambda _: True, BlockPreconditioner),
+    ("sweeps", lambda _: True, HessianOperator),
+]
+
+
 class Curvature:
     """Proposes steps. A sampled Hessian is corrected by BFGS, and refreshed when that would save time."""
 
     def __init__(self, objective: LinearObjective, kind: str, run: Run, tol: float = 0.0) -> None:
         self.tol = tol  # the fit's relative gap, beyond which a subproblem need not be solved
         self.objective, self.kind, self.run, self.warm = objective, kind, run, run.warm
-        data, self.cost = objective.data, matrix_cost(objective)
+        self.cost, self.sample = matrix_cost(objective), sample_size(objective)
         self.can_be_exact = kind != "sweeps" and self.cost < math.inf and _has_exact_form(objective)
-        self.sample = max(SMALLEST_SAMPLE, SAMPLE_PER_COLUMN * data.width)
-        if data.remote:
-            # A better Hessian saves rounds, and one that costs about a sweep is cheap beside them.
-            self.sample = max(4 * self.sample, int(data.rows / self.cost))
-        if objective.batch and not objective.penalty.smooth:
-            self.sample = data.rows  # BFGS cannot correct one matrix for several problems
-        if objective.loss.quadratic and self.can_be_exact and (self.warm.on_path or objective.batch):
+        self.constant = objective.loss.quadratic  # the Hessian is the same at every point
+        if self.constant and self.can_be_exact and (self.warm.on_path or objective.batch):
             self.kind = "exact"  # it is formed once, and serves them all
+        self.chosen: dict[str, type[Hessian]] = {}  # for each kind
         self.hessian: Hessian | None = None
         self.pairs = SecantPairs(MEMORY)
         self.formed_at: LinearEvaluation | None = None
@@ -87,27 +113,21 @@ class Curvature:
         self.crawls_under: LossTerm | None = None  # the loss, or barrier, whose exact matrix needs BFGS
         self.damping = 0.0  # as a share of the Hessian's `cauchy_curvature`
 
-    def _adopt(self, at: LinearEvaluation) -> None:
+    def _adopt(self, hessian: Hessian, at: LinearEvaluation) -> None:
         """Take over the Hessian of the last solve on these rows, where that is of use."""
         objective, warm = self.objective, self.warm
-        hessian, warm.hessian = warm.hessian, None
-        places, warm.places = warm.places, None
-        if hessian is None or isinstance(hessian, SweepHessian) or self.kind == "sweeps":
+        places, warm.places, warm.hessian = warm.places, None, None
+        if not hessian.reusable or self.kind == "sweeps":
             return
-        permanent = isinstance(hessian, MatrixHessian) and hessian.exact and objective.loss.quadratic
         if places is not None:
-            memory = objective.data.in_memory
-            if not (isinstance(hessian, MatrixHessian) and permanent and memory and memory.matrix.dense):
+            if not hessian.move_to(objective, at, places):
                 return
-            hessian.move_to(objective, at, places)
-        elif isinstance(hessian, SchurHessian | BlockHessian):
-            return  # the one's factor includes the last penalty, and BFGS cannot correct the other
-        elif permanent or (
-            hessian.objective.shape == objective.shape and self.kind == "sampled" and not objective.batch
-        ):
+        elif hessian.exact and self.constant:
+            hessian.penalise(objective)
+        elif hessian.objective.shape == objective.shape and self.kind == "sampled" and not objective.batch:
             ridge = hessian.ridge
             hessian.penalise(objective)
-            for step, change in warm.pairs if warm.pairs and not permanent else ():
+            for step, change in warm.pairs or ():
                 self.pairs.add(step, change + (hessian.ridge - ridge) * step)
         else:
             return
@@ -115,96 +135,61 @@ class Curvature:
         warm.pairs, self.due, self.lifetime = self.pairs, False, 1
 
     def is_exact_at(self, at: LinearEvaluation) -> bool:
-        unchanged = self.formed_at is at or self.objective.loss.quadratic
-        return self.hessian is not None and self.hessian.exact and unchanged
+        return self.hessian is not None and self.hessian.exact and (self.formed_at is at or self.constant)
 
     def refresh(self, at: LinearEvaluation, exact: bool = False) -> None:
-        objective = self.objective
-        self.due = False
+        self.due, kind = False, "exact" if exact else self.kind
         if self.is_exact_at(at):
             return
+        if kind not in self.chosen:
+            suitable = (hessian for own, suits, hessian in HESSIANS if own == kind and suits(self.objective))
+            self.chosen[kind] = next(suitable)
         self.hessian = self.warm.hessian = None  # freed before the next is formed
-        if exact or self.kind == "exact":
-            self.hessian = self._exact(at)
-        elif self.kind == "sweeps":
-            self.hessian = SweepHessian(objective, at)
-        else:
-            self.hessian = self._sampled(at)
+        self.hessian = self.chosen[kind](
+            self.objective, at, self._estimate(at) if kind == "sampled" else EXACT
+        )
         if not self._pairs_outlive_a_refresh:
             self.pairs.clear()
         self.formed_at, self.age = at, 0
         self.warm.hessian, self.warm.pairs = self.hessian, self.pairs
 
-    def _exact(self, at: LinearEvaluation) -> MatrixHessian:
-        objective, centred = self.objective, self._centred_data
-        if has_blocks(objective):
-            return BlockHessian(objective, at)
-        return SplitHessian(objective, at, centred) if centred else MatrixHessian(objective, at)
-
-    @functools.cached_property
-    def _centred_data(self) -> Dataset | None:
-        return far_columns_centred(self.objective)
+    def _estimate(self, at: LinearEvaluation) -> Estimate:
+        """How the next sampled Hessian is to be drawn. It also sets how long that will be kept."""
+        data = self.objective.data
+        # The curvature at a kink changes at every step, and spans more than float32 can.
+        at_kink = at.loss is not self.objective.loss
+        self.lifetime = 1 if at_kink else self.lifetime + 1
+        float32 = data.width >= FLOAT32_FROM and not at_kink
+        # Far from the optimum the curvature will soon have changed, so half the sample does.
+        far = bool(self.gains) and self.gains[-1] > VERY_FAR
+        fraction = self.sample / (1 + far) / data.rows
+        if self.cost <= 2 * CHEAP or fraction >= 0.7:  # drawing the sample is not free either
+            return Estimate(float32=float32)
+        return Estimate(fraction, int(self.run.rng.integers(2**63)), float32)
 
     @property
     def _pairs_outlive_a_refresh(self) -> bool:
         """They know what the next matrix will lack too: a slight curvature, or the outputs' coupling."""
         if self.crawls_under:
             return True
-        blocks = isinstance(self.hessian, BlockPreconditioner) and self.objective.data.outputs
-        return bool(blocks and self.gains and self.gains[-1] < VERY_FAR)
+        return bool(self.hessian and self.hessian.omits_coupling and self.gains and self.gains[-1] < VERY_FAR)
 
-    def _sampled(self, at: LinearEvaluation) -> Hessian:
-        objective = self.objective
-        if eliminates(objective):
-            self.lifetime += 1
-            return SchurHessian(objective, at)
-        # Far from the optimum the curvature will soon have changed, so half the sample does.
-        far = bool(self.gains) and self.gains[-1] > VERY_FAR
-        fraction = self.sample / (1 + far) / objective.data.rows
-        dear = self.cost > 2 * CHEAP  # drawing the sample is not free either
-        sampling = Sampling(fraction, int(self.run.rng.integers(2**63))) if dear and fraction < 0.7 else None
-        # The curvature at a kink changes at every step, and spans more than float32 can.
-        at_kink = at.loss is not objective.loss
-        self.lifetime = 1 if at_kink else self.lifetime + 1
-        rough = objective.data.width >= ROUGH_FROM and not at_kink
-        if not objective.penalty.smooth or self._couples or (self.can_be_exact and not dear):
-            return MatrixHessian(objective, at, sampling, rough)
-        return BlockPreconditioner(objective, at, sampling, rough, self._shares_a_gram(at))
-
-    def _grams_cost(self, count: float, cube: float) -> float:
-        return forming_cost(self.objective, count * min(self.sample, self.objective.data.rows), cube)
-
-    @property
-    def _couples(self) -> bool:
-        """Whether a sample's matrix for all classes together is cheap. Classes that are confused need it."""
-        shape = self.objective.shape
-        if not self.objective.loss.per_class or self.cost == math.inf:
-            return False
-        return self._grams_cost(math.comb(shape[0], 2), math.prod(shape) ** 3) <= COUPLED_COST
-
-    def _shares_a_gram(self, at: LinearEvaluation) -> bool:
-        """Whether a Gram matrix for each output would be too dear, or no better than one for all."""
-        objective = self.objective
-        outputs, side = math.prod(objective.data.outputs), objective.shape[-1]
-        alike = objective.loss.quadratic or not objective.coefficients(at.x).any()
-        dear = self._grams_cost(outputs, outputs * side**3) > BLOCKS_COST
-        return alike or dear or not affordable(objective, side, outputs)
-
-    def target(self, at: LinearEvaluation, accuracy: float, keep: bool = False) -> np.ndarray:
-        """The next point that the model suggests. `keep` puts off a refresh that is due."""
+    def newton_point(self, at: LinearEvaluation, forcing: float, keep: bool = False) -> np.ndarray:
+        """The minimiser of the quadratic model. `keep` puts off a refresh that is due."""
         if self.hessian is None and self.warm.hessian is not None:
-            self._adopt(at)
+            self._adopt(self.warm.hessian, at)
         if self.hessian is None or (self.due and not keep):
             self.refresh(at)
-            if self.damping and isinstance(self.hessian, MatrixHessian):
+            if self.damping and self.hessian:
                 self.hessian.damp(self.damping * self.hessian.cauchy_curvature(at))
         hessian = self.hessian
         assert hessian is not None
-        if isinstance(hessian, SweepHessian):
-            return newton_target(hessian, at, accuracy**3 if hessian.few_rows else accuracy, self.tol)
-        if isinstance(hessian, MatrixHessian) and not self.objective.penalty.smooth:
-            return newton_target(hessian, at, 1e-10 if hessian.exact else 1e-2, self.tol)
-        step = self.pairs.solve(hessian.centred_gradient(at.gradient), hessian.solve)
+        accuracy = hessian.useful_accuracy(forcing)
+        if not self.objective.penalty.smooth:
+            return newton_point(hessian, at, accuracy, self.tol)
+        step = self.pairs.solve(
+            hessian.centred_gradient(at.gradient), lambda rhs: hessian.solve(rhs, accuracy)
+        )
         return at.x - hessian.uncentred(step)
 
     def learn(self, before: LinearEvaluation, after: LinearEvaluation, gain: float, goal: float) -> None:
@@ -218,10 +203,12 @@ class Curvature:
             return
         step = hessian.centred(after.x - before.x)
         change = hessian.centred_gradient(after.gradient - before.gradient)
-        if self.objective.penalty.smooth:
-            self.pairs.add(step, change)
-        elif isinstance(hessian, MatrixHessian) and len(step) == 1:
+        if not self.objective.penalty.smooth:
             hessian.learn(step, change)
+        elif self.crawls_under and not np.vdot(step, change) > 0:
+            self.pairs.clear()  # the loss is straight here, so no new pair would ever correct the old
+        else:
+            self.pairs.add(step, change)
 
     def safeguard(
         self, before: LinearEvaluation, after: LinearEvaluation, decrease: float, length: float, needed: bool
@@ -245,11 +232,11 @@ class Curvature:
 
     def _worth_a_refresh(self, goal: float) -> bool:
         """Whether the steps that a fresh Hessian would save cost more than it does."""
-        objective, gains = self.objective, self.gains[-3:]
-        eliminated = isinstance(self.hessian, SchurHessian)
-        if eliminated and objective.loss.quadratic:
+        objective, hessian, gains = self.objective, self.hessian, self.gains[-3:]
+        assert hessian is not None
+        if hessian.uses_all_rows and self.constant:
             return False
-        moved_far = gains[-1] > (VERY_FAR if eliminated else FAR)
+        moved_far = gains[-1] > (VERY_FAR if hessian.uses_all_rows else FAR)
         if moved_far or objective.loss.needs_smoothing:
             return True
         if self._pairs_outlive_a_refresh and sum(self.gains[-self.age :]) < FAR:
@@ -258,11 +245,8 @@ class Curvature:
             return False
         rate = max((gains[0] / gains[-1]) ** (1 / (len(gains) - 1)), 1.01)
         left = max(math.log(gains[-1] / max(goal, 1e-18)), 2.0)
-        count = len(self.hessian.grams) if isinstance(self.hessian, BlockPreconditioner) else 1
-        cost = 1 + self._grams_cost(count, count * objective.shape[-1] ** 3) / 2
-        cost = schur_cost(objective) if eliminated else cost
         fits = 3 if self.warm.on_path and not objective.batch else 1  # a path's next fits use it too
-        return fits * left * (1 / math.log(rate) - 1 / math.log(FRESH_RATE)) > cost
+        return fits * left * (1 / math.log(rate) - 1 / math.log(FRESH_RATE)) > hessian.refresh_cost()
 
     def sharpen(self) -> bool:
         """Move to a better and dearer Hessian, if there is one."""

@@ -19,15 +19,15 @@ SUFFICIENT = 0.2  # of the decrease that the slope promises. An exact Newton ste
 FLAT = 0.1  # of the first slope: close enough to the line's minimum
 
 
-def predicted_decrease(problem: LinearProblem, at: LinearEvaluation, target: np.ndarray) -> Any:
+def predicted_decrease(problem: LinearProblem, at: LinearEvaluation, point: np.ndarray) -> Any:
     """For a Newton step, about twice each problem's distance from its optimal objective."""
-    return -problem.penalty.dot(at.gradient, target - at.x) - _nonsmooth_change(problem, at.x, target)
+    return -problem.penalty.dot(at.gradient, point - at.x) - _nonsmooth_change(problem, at.x, point)
 
 
-def _nonsmooth_change(problem: LinearProblem, x: np.ndarray, target: np.ndarray) -> Any:
+def _nonsmooth_change(problem: LinearProblem, x: np.ndarray, point: np.ndarray) -> Any:
     if not problem.penalty.sparsifies:
         return 0.0
-    return problem.penalty.nonsmooth_change(problem.coefficients(x), problem.coefficients(target))
+    return problem.penalty.nonsmooth_change(problem.coefficients(x), problem.coefficients(point))
 
 
 def search(
@@ -38,7 +38,7 @@ def search(
     The whole step is taken if it meets Armijo's condition. Otherwise the slope's root is found roughly, by
     false position with bisection as a safeguard.
     """
-    target, decrease = end.x, added(predicted_decrease(problem, at, end.x))
+    point, decrease = end.x, added(predicted_decrease(problem, at, end.x))
 
     def good(t: float, there: LinearEvaluation) -> bool:
         noise = OBJECTIVE_NOISE * abs(at.objective)
@@ -48,17 +48,17 @@ def search(
     def swept(t: float) -> LinearEvaluation:
         if t == 1:
             return end
-        return problem.evaluate(problem.prox(at.x + t * (target - at.x), 0.0), at.loss, end.point.rough)
+        return problem.evaluate(problem.prox(at.x + t * (point - at.x), 0.0), at.loss)
 
     if good(1.0, end):
         return end, 1.0
-    w, change = problem.coefficients(at.x), problem.coefficients(target - at.x)
+    w, change = problem.coefficients(at.x), problem.coefficients(point - at.x)
 
-    chord = added(_nonsmooth_change(problem, at.x, target))  # l1 is convex, so it lies below this line
+    chord = added(_nonsmooth_change(problem, at.x, point))  # l1 is convex, so it lies below this line
 
     def slope(t: float) -> float:
         if problem.data.remote:
-            total = chord + float(np.vdot(swept(t).gradient, target - at.x))
+            total = chord + float(np.vdot(swept(t).gradient, point - at.x))
         else:
             total = chord + float(np.vdot(problem.penalty.smooth_gradient(w + t * change), change))
             total += problem.data.total(Block.slope, at.loss, at.point, end.point, t, passes=0)

@@ -4,7 +4,7 @@ Problem: minimise f(x) + g(x), where f is the mean loss plus l2, and g is l1 and
 
 Update: with H the Hessian of f at x, or an estimate of it,
     y = argmin  grad f(x).(y - x) + (y - x)' H (y - x) / 2 + g(y),    x+ = x + t (y - x),
-where a line search gives t.
+where y is the Newton point, and a line search gives t.
 
 Assumptions: f is convex and twice differentiable. A loss with a kink is replaced by a barrier that narrows
 in stages, which makes this a primal-dual interior-point method.
@@ -16,7 +16,7 @@ Source: Lee, Sun and Saunders (2014), Proximal Newton-type methods for minimizin
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -25,12 +25,9 @@ import numpy as np
 from descend.certificate.correction import Correction
 from descend.certificate.estimates import estimated_plain_gap
 from descend.linalg.costs import matrix_cost
-from descend.linalg.hessian import MatrixHessian
-from descend.linalg.schur import SchurHessian
-from descend.linalg.sweep_hessian import SweepHessian
 from descend.methods.engine import Engine, LinearMethod, require_linear
-from descend.methods.newton import compiled, line_search, rough
-from descend.methods.newton.curvature import Curvature, cheapest_hessian
+from descend.methods.newton import compiled, line_search
+from descend.methods.newton.curvature import Curvature, cheapest_hessian, eliminates
 from descend.methods.newton.smoothing import Smoothing
 from descend.methods.protocol import Iterate, Run
 from descend.methods.working_set import WorkingSet, can_screen
@@ -39,7 +36,7 @@ from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
 from descend.terms.rounding import EPSILON, OBJECTIVE_NOISE
 
-HESSIANS = ("auto", "exact", "sampled", "sweeps")
+KINDS = ("auto", "exact", "sampled", "sweeps")
 # The forcing term of inexact Newton steps stays in this range. Looser steps stall, and tighter ones cost more
 # products than the steps that they save.
 LOOSEST, TIGHTEST = 0.3, 0.03
@@ -49,6 +46,7 @@ SMALL_DATA, CHEAP_HESSIAN = 5_000_000, 2
 # Such steps go on until they gain this share of the gap allowed. A rare category hardly shows in the
 # objective, so its coefficient is still a percent off when the gap closes.
 POLISH = 1e-5
+LAST_FLOAT32_GAIN = 1e-10  # of the objective. Smaller gains are lost in float32's rounding of the margins
 
 
 @dataclass(frozen=True)
@@ -65,8 +63,8 @@ class Newton(LinearMethod):
     name: ClassVar[str] = "newton"
 
     def __post_init__(self) -> None:
-        if self.hessian not in HESSIANS:
-            raise ValueError(f"hessian must be one of {', '.join(HESSIANS)}, not {self.hessian!r}")
+        if self.hessian not in KINDS:
+            raise ValueError(f"hessian must be one of {', '.join(KINDS)}, not {self.hessian!r}")
 
     def iterates(self, problem: Problem, x: np.ndarray, run: Run) -> Iterator[Iterate]:
         problem = require_linear(problem, "Newton")
@@ -99,68 +97,99 @@ class NewtonEngine(Engine):
         problem = self.problem
         if (guess := problem.first_guess(x)) is not None:
             x = guess
-        steps = 0
+        steps, smoothing = 0, Smoothing(problem, x)
         if self.compiled:
             x, steps = yield from compiled.steps(problem, x, self.run, self.tol)
-        elif self.kind == "sampled" and not self.run.watched and rough.suits(problem):
-            x = yield from rough.steps(problem, x, self.curvature, self.tol)
-        smoothing = Smoothing(problem, x)
+        elif rounded := self._in_float32():
+            x = yield from self._newton_steps(rounded, rounded.evaluate(x), smoothing)
         at = problem.evaluate(x, smoothing.loss)
         self._try_plain_proof(at, settled=self.compiled)
         yield self.report(self._unsmoothed(at), steps)
         if not self.finished:
-            yield from self._newton_steps(at, smoothing)
+            yield from self._newton_steps(problem, at, smoothing)
 
-    def _newton_steps(self, at: LinearEvaluation, smoothing: Smoothing) -> Iterator[Iterate]:
-        problem, curvature = self.problem, self.curvature
-        assert self.last is not None
-        true, first = self.last, abs(self.last.objectives)
-        accuracy, progress = LOOSEST, _Progress()
+    def _newton_steps(
+        self, problem: LinearProblem, at: LinearEvaluation, smoothing: Smoothing
+    ) -> Generator[Iterate, None, np.ndarray]:
+        """Returns the last point. On a `problem` that only stands in for the engine's, nothing is proved."""
+        curvature, proves = self.curvature, problem is self.problem
+        true = self.last or at  # with the objective of the loss itself, not of its barrier
+        first, forcing, progress = abs(true.objectives), LOOSEST, _Progress()
         polishes = self._steps_are_nearly_free(smoothing)
         while math.isfinite(at.objective):
-            target = curvature.target(at, accuracy)
-            decrease = line_search.predicted_decrease(problem, at, problem.prox(target, 0.0))
+            point = curvature.newton_point(at, forcing)
+            decrease = line_search.predicted_decrease(problem, at, problem.prox(point, 0.0))
             size = np.maximum(abs(true.objectives), EPSILON**2 * first + 1e-300)
             gain = float(np.max(decrease / size))
             goal = np.maximum(self.goal(size), OBJECTIVE_NOISE / 10 * size)
-            if not self.finished and self._proof_is_due(smoothing, decrease, goal, size):
-                target = self._prove(at, target, should_close=smoothing.within(goal / 10))
+            if not proves and self._needs_float64(at, gain):
+                return point if gain > 0 else at.x
+            if proves and not self.finished and self._proof_is_due(smoothing, decrease, goal, size):
+                point = self._prove(at, point, should_close=smoothing.within(goal / 10))
                 yield self.report(true, 0)
                 if self.finished and not polishes:
-                    return
-            settled = gain <= POLISH * self.tol
+                    break
 
-            end = problem.evaluate(problem.prox(target, 0.0), at.loss)
+            end = problem.evaluate(problem.prox(point, 0.0), at.loss)
             after, length = line_search.search(problem, at, end)
             curvature.safeguard(at, after, added(decrease), length, bool(np.any(abs(decrease) > goal)))
             curvature.learn(at, after, gain, self.tol / 100)
-            accuracy = min(max(abs(gain) ** 0.25, TIGHTEST), LOOSEST)
-            progress.observe(gain, stuck=after.objective >= at.objective or smoothing.blurred(decrease, size))
+            forcing = min(max(abs(gain) ** 0.25, TIGHTEST), LOOSEST)
+            stuck = after.objective >= at.objective or smoothing.blurred(decrease, size)
+            progress.observe(gain, stuck)
             true = self._unsmoothed(after)
             if smoothing.follow(decrease, size, goal, true.objectives - self.bound.value, progress.idle > 0):
                 progress = _Progress()
             at = smoothing.carry_on(at, end, after)
+            if not proves:
+                yield Iterate(at.x, 1, True, None, -math.inf)
+                if stuck:
+                    break
+                continue
+
             self._try_plain_proof(at)
             self.steps += 1
             yield self.report(true, 1)
-
-            if self.finished and (settled or progress.idle or not polishes):
-                return
-            if abs(gain) <= OBJECTIVE_NOISE and self.at_rounding:
-                return
-            if curvature.kind == "sweeps" and self.stationary:
-                return  # each further digit would cost as many passes as the first
+            if self.finished and (gain <= POLISH * self.tol or progress.idle or not polishes):
+                break
+            if self._is_futile(gain, true.objective, added(first)):
+                break
             if progress.idle >= IDLE_STEPS or self._is_slow():
                 if curvature.sharpen():
                     self.run.method, progress = Newton(curvature.kind), _Progress()
                 elif progress.idle >= IDLE_STEPS or problem.batch:
-                    self._prove(at, curvature.target(at, accuracy), should_close=True)
+                    self._prove(at, curvature.newton_point(at, forcing), should_close=True)
                     yield self.report(true, 0)
-                    return
-            above_infimum = true.objective - problem.loss.infimum
-            unbounded = problem.has_open_end and not problem.loss.attains_infimum
-            if unbounded and above_infimum <= EPSILON * added(first):
-                return  # the classes are separable
+                    break
+        return at.x
+
+    def _in_float32(self) -> LinearProblem | None:
+        """The problem with sweeps in float32, if that would speed up the many steps of a sampled Hessian."""
+        problem, loss = self.problem, self.problem.loss
+        plain = loss.compiled and not loss.quadratic and not loss.needs_smoothing and problem.penalty.smooth
+        if self.kind == "sampled" and plain and not self.run.watched and (data := problem.data.in_float32()):
+            return problem.changed(data=data)
+        return None
+
+    def _needs_float64(self, at: LinearEvaluation, gain: float) -> bool:
+        """Whether the next step would be lost in float32's rounding, or would allow a proof."""
+        problem = self.problem
+        if not gain > LAST_FLOAT32_GAIN:
+            return True
+        if gain > self.tol:
+            return False
+        gaps = 0.0 if problem.has_open_end else estimated_plain_gap(problem, at)
+        return bool(np.all(gaps <= self.goal(at.objectives)))
+
+    def _is_futile(self, gain: float, objective: float, first: float) -> bool:
+        """Whether no further step could lead to a proof."""
+        problem = self.problem
+        if abs(gain) <= OBJECTIVE_NOISE and self.at_rounding:
+            return True
+        if self.curvature.kind == "sweeps" and self.stationary:
+            return True  # each further digit would cost as many passes as the first
+        unbounded = problem.has_open_end and not problem.loss.attains_infimum
+        return unbounded and objective - problem.loss.infimum <= EPSILON * first  # the classes are separable
 
     def _steps_are_nearly_free(self, smoothing: Smoothing) -> bool:
         problem = self.problem
@@ -202,40 +231,40 @@ class NewtonEngine(Engine):
             if np.any(needed) and np.all(estimated_plain_gap(problem, at) <= goal):
                 self.bound.consider_plain(at)
 
-    def _prove(self, at: LinearEvaluation, target: np.ndarray, should_close: bool) -> np.ndarray:
-        """Raise the bound if that is worth its cost now. Returns the step's target, improved if it can be.
+    def _prove(self, at: LinearEvaluation, point: np.ndarray, should_close: bool) -> np.ndarray:
+        """Raise the bound if that is worth its cost now. Returns the Newton point, improved if it can be.
 
         If the gap `should_close` and does not, rounding is the suspect, and a more careful proof follows.
         """
         problem, curvature = self.problem, self.curvature
-        if not problem.loss.has_conjugate:
-            return target
-        if self._penalised_columns_lag(at):
-            return target
+        if not problem.loss.has_conjugate or self._penalised_columns_lag(at):
+            return point
         self.waited += 1
         unpenalised = problem.penalty.absent and not problem.penalty.constrained and at.loss is problem.loss
         if not unpenalised and not curvature.is_exact_at(at) and self._exact_hessian_pays(at):
             curvature.refresh(at, exact=True)
-            target, self.waited = curvature.target(at, 0.0, keep=True), 0
+            point, self.waited = curvature.newton_point(at, 0.0, keep=True), 0
         hessian = curvature.hessian
-        if isinstance(hessian, MatrixHessian) and curvature.is_exact_at(at):
-            correction = Correction(hessian, at, target)
-            self.bound.consider(correction.dual, target, pin=True, hessian=hessian)
+        assert hessian is not None
+        if curvature.is_exact_at(at):
+            correction = Correction(hessian, at, point)
+            self.bound.consider(correction.dual, point, pin=True, hessian=hessian)
             if should_close and self._falls_short():
-                self.bound.consider(correction.refined(), target, pin=True, hessian=hessian, careful=True)
-        elif isinstance(hessian, SweepHessian) and hessian.few_rows:
-            target = curvature.target(at, 1e-6, keep=True)
-            self.bound.consider(Correction(hessian, at, target).dual, target, pin=problem.has_open_end)
+                self.bound.consider(correction.refined(), point, pin=True, hessian=hessian, careful=True)
+        elif hessian.solves_closely:
+            point = curvature.newton_point(at, 1e-6, keep=True)
+            self.bound.consider(Correction(hessian, at, point).dual, point, pin=problem.has_open_end)
         elif at.loss is not problem.loss or (problem.has_open_end and self.waited.bit_count() == 1):
-            # Pinning is dear, so a smooth loss tries it only at the 1st, 2nd, 4th, 8th, ... call.
+            # A projection is dear, so a smooth loss tries it only at the 1st, 2nd, 4th, 8th, ... call.
             self.bound.consider_plain(at, pin=problem.has_open_end)
-        return target
+        return point
 
     def _penalised_columns_lag(self, at: LinearEvaluation) -> bool:
-        """Whether pinning is the only proof at hand, and l2 would leave its gap open for now."""
+        """Whether a projection is the only proof at hand, and l2 would leave its gap open for now."""
         problem, penalty, curvature = self.problem, self.problem.penalty, self.curvature
         mixed = penalty.smooth and penalty.most_curvature and problem.has_open_end
-        if not (mixed and isinstance(curvature.hessian, SchurHessian)):
+        inexact = curvature.kind == "sampled" and not curvature.is_exact_at(at)
+        if not (mixed and inexact and eliminates(problem)):
             return False
         return bool(estimated_plain_gap(problem, at) > self.goal(at.objectives))
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from descend.data.block import Block, Point, RowCache
-from descend.linalg.hessian import MatrixHessian
-from descend.linalg.newton_step import newton_target
+from descend.linalg.matrix_hessian import MatrixHessian
+from descend.linalg.newton_step import newton_point
 from descend.methods.newton import line_search
 from descend.problems.linear import LinearProblem
 
@@ -28,7 +28,7 @@ def settle(problem: LinearProblem, theta: np.ndarray, step: np.ndarray) -> tuple
     columns = np.sort(np.argpartition(-drift, count - 1)[:count])
     block = _around(problem, point, columns)
     at = block.evaluate(np.ascontiguousarray(x[..., columns]))
-    target = newton_target(MatrixHessian(block, at), at, 1e-2)
+    target = newton_point(MatrixHessian(block, at), at, 1e-2)
     return columns, line_search.search(block, at, block.evaluate(target))[0].x.T
 
 

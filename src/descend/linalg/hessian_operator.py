@@ -10,11 +10,12 @@ import scipy.sparse as sp
 
 from descend.data.block import Block
 from descend.kernels import grams
-from descend.linalg.conjugate_gradients import conjugate_gradients
+from descend.linalg.active_set import free_at
+from descend.linalg.conjugate_gradients import MOST_PRODUCTS, conjugate_gradients
 from descend.linalg.costs import row_space_cost
-from descend.linalg.hessian import ROUGH_DAMPING, Hessian
+from descend.linalg.hessian import FLOAT32_DAMPING, Hessian
 from descend.linalg.row_space import RowSpaceSolver
-from descend.objective import LinearEvaluation, LinearObjective
+from descend.objective import LinearEvaluation
 from descend.terms.constraints import soft_threshold
 from descend.terms.penalty import Coordinates
 
@@ -22,11 +23,15 @@ from descend.terms.penalty import Coordinates
 LEAST_WOODBURY_RIDGE = 1e-11
 
 
-class SweepHessian(Hessian):
-    def __init__(self, objective: LinearObjective, at: LinearEvaluation) -> None:
-        super().__init__(objective)
-        data = objective.data
-        self.at, self.few_rows = at, row_space_cost(objective) < math.inf
+class HessianOperator(Hessian):
+    """It has no factor. Where the rows are few, it `solves_closely` through a matrix with a side for each."""
+
+    uses_all_rows, most_products = True, MOST_PRODUCTS
+
+    def form(self, at: LinearEvaluation) -> None:
+        objective, data = self.objective, self.objective.data
+        self.at, self.solves_closely = at, row_space_cost(objective) < math.inf
+        self.has_basis_products = bool(data.in_memory) and not objective.loss.per_class
         if at.loss.quadratic:
             sums, squares = data.means[None], data.squares[None]
         else:
@@ -53,6 +58,12 @@ class SweepHessian(Hessian):
         ridge = self.ridge if ridge is None else ridge
         return self.centred_gradient(product) + (self.floor + ridge) * change
 
+    def useful_accuracy(self, forcing: float) -> float:
+        return forcing**3 if self.solves_closely else forcing
+
+    def solve(self, rhs: np.ndarray, accuracy: float = 0.0) -> np.ndarray:
+        return self.solve_on(np.ones(rhs.shape, bool), rhs, accuracy)
+
     def solve_on(
         self, face: np.ndarray, rhs: np.ndarray, accuracy: float, ridge: np.ndarray | None = None
     ) -> np.ndarray:
@@ -61,16 +72,13 @@ class SweepHessian(Hessian):
         return conjugate_gradients(lambda v: self.times(v, ridge) * face, precondition, rhs * face, accuracy)
 
     def on_basis(self, basis: sp.csr_array, problem: int) -> np.ndarray:
-        """As `MatrixHessian.on_basis`, for rows in memory and outputs that the loss does not couple.
-
-        Dense rows give it only to float32's digits, which the exact products then make up for.
-        """
+        """Dense rows give it only to float32's digits, which the exact products then make up for."""
         matrix = np.zeros((basis.shape[0],) * 2)
         for row, part in self._basis_parts(basis, problem):
             margins = self._basis_margins(part)
             margins *= np.sqrt(self._curvatures[:, row]).astype(margins.dtype)
             gram = margins @ margins.T
-            damping = ROUGH_DAMPING * gram.diagonal() * (gram.dtype == np.float32)
+            damping = FLOAT32_DAMPING * gram.diagonal() * (gram.dtype == np.float32)
             matrix += gram
             matrix[np.diag_indices_from(matrix)] += damping + part.power(2) @ (self.floor + self.ridge)[row]
         return matrix
@@ -107,7 +115,7 @@ class SweepHessian(Hessian):
         objective, diagonal = self.objective, self.spread + self.floor + ridge
         data, side = objective.data.in_memory, objective.shape[-1]
         blocks = []
-        if self.few_rows and data:
+        if self.solves_closely and data:
             ridges = np.maximum(self.floor + ridge, LEAST_WOODBURY_RIDGE * diagonal).reshape(-1, side)
             for k, marked in enumerate(face.reshape(-1, side)):
                 if len(columns := np.flatnonzero(marked[: data.width])):
@@ -132,11 +140,10 @@ class SweepHessian(Hessian):
             self._solver = last = columns, ridge, solver
         return last[2]
 
-    def minimise(self, pieces: Coordinates, y: np.ndarray, gradient: np.ndarray, accuracy: float) -> None:
-        """Move y, and the quadratic's gradient with it, towards the minimum with these l1 weights and bounds.
-
-        Proximal gradient steps choose a face, and conjugate gradients work on it (Moré and Toraldo, 1991).
-        """
+    def minimise(
+        self, pieces: Coordinates, y: np.ndarray, gradient: np.ndarray, accuracy: float, enough: np.ndarray
+    ) -> None:
+        """Proximal gradient steps choose a face, and conjugate gradients work on it (Moré, Toraldo, 1991)."""
         diagonal = self.spread + self.floor + pieces.curvature
 
         def residual() -> float:
@@ -175,7 +182,7 @@ class SweepHessian(Hessian):
     def _face_step(self, pieces: Coordinates, y: np.ndarray, gradient: np.ndarray, accuracy: float) -> bool:
         """Step towards the minimum over the coordinates at no kink or bound. True if it got there."""
         threshold, ridge, lower, upper = pieces
-        face = (y > lower) & (y < upper) & ((y != 0) | (threshold == 0))
+        face = free_at(pieces, y)
         if not face.any():
             return True
         low = np.where((threshold > 0) & (y > 0), np.maximum(lower, 0.0), lower)

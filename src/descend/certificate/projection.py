@@ -1,11 +1,12 @@
 """Certificates for coefficients that no penalty or bound holds, or none that outweighs rounding.
 
-A dual point must be exactly orthogonal to their columns Z, which no floating-point vector is. So u is moved
-by -S Z d, where S is each row's slack in the conjugate's domain and (Z' P S Z) d = Z' P u. That is a step of
-affine scaling (Dikin, 1967). It leaves correlations of the size of rounding, and a second such move, which is
-never made, would leave none. Its size is bounded, shown to stay in the domain, and charged to the bound.
+A dual point must be exactly orthogonal to their columns Z, which no floating-point vector is. So u is
+projected: it is moved by -S Z d, where S is each row's slack in the conjugate's domain and
+(Z' P S Z) d = Z' P u. That is a step of affine scaling (Dikin, 1967). It leaves correlations of the size of
+rounding, and a second such move, which is never made, would leave none. Its size is bounded, shown to stay in
+the domain, and charged to the bound.
 
-The matrix has a side for each pinned column only. It must be well conditioned once columns that provably
+The matrix has a side for each column of Z only. It must be well conditioned once columns that provably
 repeat others are left out. The levels of one category need no place in it: see `levels.py`.
 """
 
@@ -15,7 +16,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from descend.certificate import dual_point
 from descend.certificate.dependence import ColumnBasis, relations_hold
@@ -24,8 +24,8 @@ from descend.certificate.levels import LevelBasis
 from descend.data.block import Block, Point, by_row, pair_weights
 from descend.data.matrix import Frame, Matrix
 from descend.linalg.costs import affordable
-from descend.linalg.hessian import MatrixHessian, column_frame, coupled, symmetric
-from descend.linalg.schur import widest_category
+from descend.linalg.hessian import Hessian, column_frame, coupled, symmetric
+from descend.linalg.schur import LevelSplit
 from descend.objective import LinearObjective
 from descend.terms import maths
 from descend.terms.maths import Values
@@ -53,11 +53,11 @@ class _Loosened(DualPoint):
 
 @dataclass(frozen=True, eq=False)
 class _Slack:
-    """What the blocks need to know of a pinning."""
+    """What the blocks need to know of a projection."""
 
     dual: DualPoint
     usual: Any  # the slack of a row whose domain has no end
-    columns: np.ndarray | None  # the pinned ones, unless that is most
+    columns: np.ndarray | None  # those of Z, unless that is most
 
     def values(self, block: Block) -> Values:
         u = self.dual.values(block)
@@ -84,18 +84,18 @@ class _Moved(DualPoint):
         return self.loss.into_domain(block.y, u)
 
 
-def pinnings(
-    objective: LinearObjective, dual: DualPoint, pinned: np.ndarray, hessian: MatrixHessian | None
-) -> Iterator["Pinning"]:
-    """Ways to pin these coefficients, in the order in which to try them."""
+def projections(
+    objective: LinearObjective, dual: DualPoint, unheld: np.ndarray, hessian: Hessian | None
+) -> Iterator["Projection"]:
+    """Ways to zero the correlations of these coefficients, in the order in which to try them."""
     loss, data = objective.loss, objective.data
-    columns = np.flatnonzero(pinned.reshape(-1, data.width).any(axis=0))
+    columns = np.flatnonzero(unheld.reshape(-1, data.width).any(axis=0))
     classes = data.outputs[0] if loss.per_class else 1
     whole = 2 * len(columns) > data.width and affordable(objective, classes * objective.shape[-1])
     levels = None
     if not (whole or affordable(objective, classes * (len(columns) + objective.intercept))):
         levels = eliminated_levels(objective, columns)
-        if levels is None or not pinned[..., columns].all():
+        if levels is None or not unheld[..., columns].all():
             return
     size = np.sqrt(data.total(dual_point.mean_square, dual, passes=0))
     candidates = [dual]
@@ -103,28 +103,28 @@ def pinnings(
         candidates.append(_Loosened(loss, dual, NEGLIGIBLE * size * loss.classifies))
     for candidate in candidates:
         slack = _Slack(candidate, size + (size == 0), None if whole else columns)
-        pinning = Pinning(objective, slack, pinned, levels)
-        if pinning.prepare(hessian):
-            yield pinning
+        projection = Projection(objective, slack, unheld, levels)
+        if projection.prepare(hessian):
+            yield projection
 
 
 def eliminated_levels(objective: LinearObjective, columns: np.ndarray) -> slice | None:
     """Among these columns, the levels of a category without which the rest fit a matrix, if there is one."""
-    data = objective.data.in_memory
-    if not data or data.matrix.dense or objective.loss.per_class:
+    categories = objective.data.categories
+    if not categories or objective.loss.per_class:
         return None
-    levels = widest_category(data.matrix.take_columns(columns))
+    levels = categories.among(columns).widest
     others = len(columns) + objective.intercept - (levels.stop - levels.start)
     return levels if affordable(objective, others) else None
 
 
-class Pinning:
-    """Softmax's classes are pinned together, and other outputs each alone. Each such system has a basis."""
+class Projection:
+    """Softmax's classes are projected together, and other outputs each alone. Each system has a basis."""
 
     dual: DualPoint  # after the first move
 
     def __init__(
-        self, objective: LinearObjective, slack: _Slack, pinned: np.ndarray, levels: slice | None
+        self, objective: LinearObjective, slack: _Slack, unheld: np.ndarray, levels: slice | None
     ) -> None:
         self.objective, self.slack, self.levels = objective, slack, levels
         self.columns = np.arange(objective.data.width) if slack.columns is None else slack.columns
@@ -135,11 +135,11 @@ class Pinning:
         self.shift, self.scale = np.append(self.frame[0], 0.0), np.append(self.frame[1], 1.0)
         outputs = math.prod(objective.data.outputs)
         chosen = np.ones((outputs, self.side), bool)
-        chosen[:, : len(self.columns)] = pinned.reshape(outputs, -1)[:, self.columns]
+        chosen[:, : len(self.columns)] = unheld.reshape(outputs, -1)[:, self.columns]
         self.chosen = chosen.reshape(1 if objective.loss.per_class else outputs, -1)
         self.bases: list[ColumnBasis | LevelBasis] = []
 
-    def prepare(self, hessian: MatrixHessian | None) -> bool:
+    def prepare(self, hessian: Hessian | None) -> bool:
         """Factor the matrices and make the first move. False if the columns allow no proof."""
         objective, data = self.objective, self.objective.data
         if not (self._factor(hessian) if self.levels is None else self._eliminate(self.levels)):
@@ -149,7 +149,7 @@ class Pinning:
         self.dual = _Moved(objective.loss, self.slack, self._as_theta(steps / self._factors))
         return True
 
-    def _factor(self, hessian: MatrixHessian | None) -> bool:
+    def _factor(self, hessian: Hessian | None) -> bool:
         objective = self.objective
         matrices, masses = self._matrices(hessian)
         for k, (matrix, mass) in enumerate(zip(matrices, masses, strict=True)):
@@ -168,12 +168,9 @@ class Pinning:
         objective, data = self.objective, self.objective.data.in_memory
         assert data is not None
         counted = np.flatnonzero(data.whole.weights)
-        ones = sp.csr_array(np.ones((data.rows, int(objective.intercept))))
-        columns = sp.hstack([data.matrix.take_columns(self.columns).to_array(), ones], "csr", float)[counted]
-        columns.sum_duplicates()
-        columns.eliminate_zeros()
+        split = LevelSplit(data.matrix.take(counted).take_columns(self.columns), levels, objective.intercept)
         for weights in np.hstack(data.total(_listed_weights, self.slack)):
-            basis = LevelBasis(columns, levels, weights[counted], self.scale[: self.side])
+            basis = LevelBasis(split, weights[counted], self.scale[: self.side])
             if not (basis.well_conditioned and basis.relations_hold()):
                 return False
             self.bases.append(basis)
@@ -185,12 +182,12 @@ class Pinning:
         """Under a quadratic loss one matrix serves all outputs, times each one's slack."""
         return np.reshape(self.slack.usual, (-1, 1)) if self.objective.loss.quadratic else 1.0
 
-    def _matrices(self, hessian: MatrixHessian | None) -> tuple[list[np.ndarray], list[Any]]:
+    def _matrices(self, hessian: Hessian | None) -> tuple[list[np.ndarray], list[Any]]:
         """For each system, Z' P S Z in standardised columns, and its entries for the column of ones."""
         objective, scale = self.objective, self.scale[: self.side]
-        if objective.loss.quadratic and hessian is not None and hessian.exact:
+        if objective.loss.quadratic and hessian and (matrix := hessian.loss_matrix()) is not None:
             kept = np.append(self.columns, -1)[: self.side]
-            matrix = hessian.bare_matrix()[np.ix_(kept, kept)] * scale * scale[:, None]
+            matrix = matrix[np.ix_(kept, kept)] * scale * scale[:, None]
             return [matrix] * len(self.chosen), [1.0] * len(self.chosen)
         grams = objective.data.total(_grams, self.slack, self.frame)
         matrices = [symmetric(gram, np.ones(self.side)) for gram in grams]
@@ -274,7 +271,7 @@ def _listed_weights(block: Block, slack: _Slack) -> list[np.ndarray]:
 
 
 def _grams(block: Block, slack: _Slack, frame: Frame) -> tuple[np.ndarray, ...]:
-    return tuple(slack.matrix(block).gram(column, frame, False) for column in _weights(block, slack))
+    return tuple(slack.matrix(block).gram(column, frame) for column in _weights(block, slack))
 
 
 def _correlations(block: Block, slack: _Slack) -> np.ndarray:
