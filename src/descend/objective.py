@@ -41,6 +41,16 @@ def added(figures: Any) -> float:
     return figures if type(figures) is float else float(np.sum(figures))
 
 
+def every(flags: Any) -> bool:
+    """Whether something holds for all problems of a batch. For one, `np.all` would be ten times as slow."""
+    return bool(flags.all() if isinstance(flags, np.ndarray) else flags)
+
+
+def objectives_of(at: Evaluation) -> Any:
+    """Any problem is a batch of one."""
+    return at.objectives if isinstance(at, LinearValue) else at.objective
+
+
 @dataclass(eq=False)
 class LinearObjective:
     """One problem, or a batch of independent ones on the same rows: one for each output.

@@ -95,3 +95,19 @@ def test_losses_that_are_all_infinite_choose_nothing():
 def test_a_strength_with_an_infinite_loss_is_passed_over(rule):
     found = descend.cross_validate(counts_with_an_extreme_row(), [0.1, 1e6], rule=rule)
     assert found.strength == 1e6 and np.isinf(found.mean[0])
+
+
+@pytest.mark.parametrize(
+    ("loss", "power"),
+    [("poisson", 1), ("tweedie:1.5", 0.5), ("quantile:0.3", -1), ("huber:1e-3", -1), ("squared", 0)],
+)
+def test_the_strongest_l2_follows_the_targets_unit(loss, power):
+    """l2 has the loss's unit over the coefficients' squared. Under a log link, they have none."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 3))
+    y = np.exp(X[:, 0] / 2 + rng.normal(size=60) / 4)
+    small, large = (descend.LinearProblem(X, unit * y, loss, l2=1e-3 * unit**power) for unit in (1, 1000))
+    grids = (descend.cross_validate(problem, 3, folds=2).strengths for problem in (small, large))
+    np.testing.assert_allclose(*grids, rtol=0.02)
+    strongest, weakest = descend.path(large, 2)
+    assert abs(strongest.coef[0]) < abs(weakest.coef[0]) / 2

@@ -49,7 +49,7 @@ def test_a_fold_on_another_thread_takes_no_further_step(work, monkeypatch):
             except CancelledError:
                 endings.append("cancelled")
             finally:
-                if item[0]:
+                if item:
                     ended.set()
 
         with cross_validation.using_threads(2):

@@ -221,3 +221,13 @@ def test_plot_draws_the_run_under_its_dashed_bound():
     measured, bound = axes.lines
     assert bound.get_linestyle() == "--"
     assert (measured.get_ydata() <= bound.get_ydata()).all()
+
+
+def test_each_problem_of_a_batch_must_close_its_own_gap():
+    """The small target's gap would be lost beside the large one's objective."""
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    y = X[:, 0] ** 2 + X[:, 1]
+    problem = descend.LinearProblem(X, np.c_[1e6 * y, y], "squared", l2=0.1)
+    best = minimize(problem, tol=1e-12).x
+    assert minimize(problem, x0=best, max_passes=0).status == "certified"
+    assert minimize(problem, x0=best * [[1], [0]], max_passes=0).status == "budget"

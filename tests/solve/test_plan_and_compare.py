@@ -106,7 +106,7 @@ def test_a_slow_trial_is_cut_off(monkeypatch):
                 time.sleep(0.001)
                 yield x
 
-    monkeypatch.setattr("descend.solve.trial.LEAST_SECONDS", 0.05)
+    monkeypatch.setattr("descend.solve.plan.LEAST_SECONDS", 0.05)
     problem = descend.FiniteSum(lambda x, rows: (x @ x, 2 * x), True, 1000)
     assert plan(problem, x0=[1.0], methods={"slow": Slow()}).methods["slow"].trial_passes < 20
 

@@ -97,7 +97,7 @@ def compare(
 
 def _method(text: str) -> Any:
     """The method that `name`, or `name:step`, stands for."""
-    from descend.solve.method_names import named_method
+    from descend.solve.minimize import named_method
 
     name, _, step = text.lower().partition(":")
     method: Any = named_method(name)

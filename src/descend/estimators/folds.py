@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -32,12 +33,16 @@ def folds_and_score_metadata(
     return folds, {name: value for name, value in for_scorer.items() if value is not None}
 
 
-def metadata_of_rows(metadata: dict[str, Any], rows: np.ndarray, length: int) -> dict[str, Any]:
-    """Values with an entry for each of `length` samples are cut down to `rows`."""
-    return {
-        name: np.asarray(value)[rows] if np.asarray(value).shape[:1] == (length,) else value
+def held_out_scores(
+    scorer: Any, models: Iterable[Any], X: Any, y: np.ndarray, rows: np.ndarray, metadata: dict[str, Any]
+) -> list[float]:
+    """Each model's score on these rows. Metadata with an entry for each sample is cut down to them too."""
+    X_test, y_test = X[rows], y[rows]
+    extra = {
+        name: np.asarray(value)[rows] if np.asarray(value).shape[:1] == (len(y),) else value
         for name, value in metadata.items()
     }
+    return [scorer(model, X_test, y_test, **extra) for model in models]
 
 
 def class_scorer(scoring: Any, classes: np.ndarray) -> Any:

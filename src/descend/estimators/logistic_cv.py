@@ -1,6 +1,7 @@
 """Logistic regression that chooses its penalty by cross-validation along a path."""
 
 import numbers
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,17 +9,11 @@ from sklearn import linear_model
 
 from descend.estimators.base import LinearClassifier, start
 from descend.estimators.classifiers import L1_RATIOS, LogisticRegression, logistic_loss
-from descend.estimators.folds import checked_grid, class_scorer, folds_and_score_metadata, metadata_of_rows
+from descend.estimators.folds import checked_grid, class_scorer, folds_and_score_metadata, held_out_scores
 from descend.estimators.inputs import class_weights, numbered_classes, training_samples
 from descend.estimators.solver import Solver, iterations
 from descend.problems.linear import LinearProblem
-from descend.solve.cross_validation import each_fold
-from descend.solve.folds import Fold
-from descend.solve.path import path
-
-
-def _penalised(problem: LinearProblem, alpha: float, l1_ratio: float) -> LinearProblem:
-    return problem.with_penalty(l2=alpha * (1 - l1_ratio), l1=alpha * l1_ratio)
+from descend.solve.cross_validation import fold_paths
 
 
 class LogisticRegressionCV(LinearClassifier, linear_model.LogisticRegressionCV):
@@ -40,19 +35,18 @@ class LogisticRegressionCV(LinearClassifier, linear_model.LogisticRegressionCV):
         folds, metadata = folds_and_score_metadata(self, cv, samples.X, labels, given, params)
         scorer = class_scorer(self.scoring, self.classes_)
 
-        def paths(_: int, fold: Fold, options: dict[str, Any]) -> list[list[Any]]:
+        def training(ratio: float, rows: np.ndarray) -> tuple[LinearProblem, np.ndarray]:
             # C weighs a sum over the rows, and a fold may lack a class, so each makes a problem of its own.
-            problem = self._class_problem(samples.take(fold[0]), weights, loss, 1.0, 0.0)
-            penalised = [_penalised(problem, problem.l2, ratio) for ratio in ratios]
-            return [solver.judged(path(each, 1 / Cs, **options)) for each in penalised]
+            return self._class_problem(samples.take(rows), weights, loss, 1.0, ratio), 1 / Cs
 
-        results = np.array(each_fold(paths, folds, whole, solver.options_for(whole)), dtype=object)
+        results = np.empty((len(folds), len(ratios), len(Cs)), dtype=object)
         scores = np.empty(results.shape)
-        for k, (_, test) in enumerate(folds):
-            held_out, extra = (samples.X[test], labels[test]), metadata_of_rows(metadata, test, len(labels))
-            for j, ratio in enumerate(ratios):
-                for i, C in enumerate(Cs):
-                    scores[k, j, i] = scorer(self._candidate(results[k, j, i], C, ratio), *held_out, **extra)
+        for j, ratio in enumerate(ratios):
+            paths = fold_paths(whole, folds, partial(training, ratio), solver.options_for(whole))
+            for k, fits in enumerate(paths):
+                results[k, j] = solver.judged(fits)
+                candidates = (self._candidate(fit, C, ratio) for fit, C in zip(fits, Cs, strict=True))
+                scores[k, j] = held_out_scores(scorer, candidates, samples.X, labels, folds[k][1], metadata)
         models = np.array([self._table(result) for result in results.flat])
         models = models.reshape(*results.shape, *models.shape[1:])
 
@@ -60,7 +54,8 @@ class LogisticRegressionCV(LinearClassifier, linear_model.LogisticRegressionCV):
         by_C = scores.swapaxes(1, 2)
         if self.refit:
             i, j = np.unravel_index(by_C.sum(axis=0).argmax(), by_C.shape[1:])
-            final = _penalised(whole, whole.l2 / Cs[i], ratios[j])
+            alpha = whole.l2 / Cs[i]
+            final = whole.with_penalty(l2=alpha * (1 - ratios[j]), l1=alpha * ratios[j])
             self.result_: Any = solver.minimize(final, start(final, models[:, j, i].mean(axis=0)))
             self._set_model(self._table(self.result_))
         else:

@@ -8,14 +8,15 @@ from sklearn import linear_model
 from sklearn.metrics import check_scoring
 
 from descend.estimators.base import one_or_all, table
-from descend.estimators.folds import checked_grid, folds_and_score_metadata, metadata_of_rows
+from descend.estimators.folds import checked_grid, folds_and_score_metadata, held_out_scores
 from descend.estimators.inputs import training_samples
 from descend.estimators.regressors import LinearRegressor, Ridge
 from descend.estimators.samples import Samples
 from descend.estimators.solver import TIGHT, Solver, gap
-from descend.solve.cross_validation import each_fold, held_out
-from descend.solve.folds import Fold
-from descend.solve.path import path, strongest
+from descend.problems.linear import LinearProblem
+from descend.solve.cross_validation import fold_paths, held_out
+from descend.solve.path import strongest
+from descend.solve.result import Result
 
 
 class _PathCV(LinearRegressor):
@@ -99,21 +100,20 @@ class RidgeCV(LinearRegressor, linear_model.RidgeCV):
         folds, metadata = folds_and_score_metadata(self, self.cv, samples.X, samples.y, weights, params)
         whole = self._problem(samples, "squared", 1.0, 0.0)
 
-        def scores(_: int, fold: Fold, options: dict[str, Any]) -> list[float]:
-            train, test = fold
-            fits = path(whole.on_rows(train), alphas / samples.weights[train].sum(), **options)
-            extra = metadata_of_rows(metadata, test, len(samples.y))
-            return [
-                scorer(_candidate(table([fit])), samples.X[test], samples.y[test], **extra)
-                for fit in solver.judged(fits)
-            ]
+        def training(rows: np.ndarray) -> tuple[LinearProblem, np.ndarray]:
+            return whole.on_rows(rows), alphas / samples.weights[rows].sum()
 
-        means = np.mean(each_fold(scores, folds, whole, solver.options_for(whole)), axis=0)
+        paths = fold_paths(whole, folds, training, solver.options_for(whole))
+        scores = []
+        for (_, test), fits in zip(folds, paths, strict=True):
+            candidates = map(_candidate, solver.judged(fits))
+            scores.append(held_out_scores(scorer, candidates, samples.X, samples.y, test, metadata))
+        means = np.mean(scores, axis=0)
         best = int(np.argmax(np.nan_to_num(means, nan=-np.inf)))
         self.alpha_, self.best_score_ = alphas[best], means[best]
 
 
-def _candidate(model: np.ndarray) -> Ridge:
-    candidate = Ridge()
+def _candidate(fit: Result) -> Ridge:
+    candidate, model = Ridge(), table([fit])
     candidate.coef_, candidate.intercept_ = one_or_all(model[:, :-1]), one_or_all(model[:, -1])
     return candidate

@@ -15,8 +15,7 @@ from descend.kernels.threads import using_threads
 from descend.linalg.least_norm import least_norm
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Certificate
-from descend.solve.each_output import minimize_each
-from descend.solve.minimize import minimize
+from descend.solve.minimize import Fit, minimize
 from descend.solve.result import Result, Status
 from descend.terms.rounding import EPSILON, sum_error
 
@@ -54,7 +53,8 @@ class Solver:
 
     def each_target(self, problem: LinearProblem, x0: np.ndarray | None) -> list[Result]:
         """A result for each target, or one for all if the penalty ties them."""
-        results = minimize_each(problem, x0, **self.options_for(problem))
+        with Fit(**self.options_for(problem)).running() as fit:
+            results = fit.solve_each(problem, problem.start(x0))
         if problem.loss.quadratic and problem.penalty.absent and not problem.penalty.constrained:
             results = list(map(self._with_least_norm, problem.parts or [problem], results))
         return [self._judged(result) for result in results]

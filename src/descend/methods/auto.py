@@ -110,28 +110,33 @@ def _engine(problem: LinearProblem, run: Run, first: Newton | SDCA) -> Engine:
     return WorkingSet(problem, run, for_set, (engine, OPENING_EPOCHS))
 
 
-def strengths_together(problem: LinearProblem) -> int:
-    """How many strengths of a path `path_engine` should get at once, or 0 if they go one at a time."""
-    loss, penalty, data = problem.loss, problem.penalty, problem.data
-    plain = loss.compiled and not loss.needs_smoothing and penalty.is_norm
-    if not (plain and data.in_memory and not data.outputs and not penalty.constraint.coupling):
-        return 0
-    if compiled.suits(problem) or (
-        loss.quadratic and matrix_cost(problem) < math.inf and not can_screen(problem)
-    ):
-        return max(STRENGTHS_TOGETHER, SMALL_BATCH // (data.rows + data.width))
-    return STRENGTHS_TOGETHER * penalty.sparsifies
+@dataclass(frozen=True)
+class Strengths(LinearMethod):
+    """`auto` for a batch of a path's neighbouring strengths. It may give up on any of them."""
+
+    def batch_size(self, problem: LinearProblem) -> int:
+        """How many strengths of this problem it would take at once, or 0 if they go one at a time."""
+        loss, penalty, data = problem.loss, problem.penalty, problem.data
+        plain = loss.compiled and not loss.needs_smoothing and penalty.is_norm
+        if not (plain and data.in_memory and not data.outputs and not penalty.constraint.coupling):
+            return 0
+        one_matrix = loss.quadratic and matrix_cost(problem) < math.inf and not can_screen(problem)
+        if compiled.suits(problem) or one_matrix:
+            return max(STRENGTHS_TOGETHER, SMALL_BATCH // (data.rows + data.width))
+        return STRENGTHS_TOGETHER * penalty.sparsifies
+
+    def iterates(self, problem: Problem, x: np.ndarray, run: Run) -> Iterator[Iterate]:
+        assert isinstance(problem, LinearProblem)
+        run.reason, run.returns_last = "neighbouring strengths share each pass", True
+        engine = WorkingSet(problem, run, _sharing) if can_screen(problem) else _sharing(problem, run)
+        if engine:
+            yield from engine.iterates(problem.prox(x, 0.0))
 
 
-def path_engine(batch: LinearProblem, run: Run) -> Engine | None:
-    """For neighbouring strengths. None unless they can share a Hessian matrix, or the penalty has groups."""
-    run.reason = "neighbouring strengths share each pass"
-
-    def with_matrix(narrow: LinearProblem, run: Run) -> Engine | None:
-        shares = matrix_cost(narrow) < math.inf or narrow.penalty.group_norms()
-        return NewtonEngine(narrow, run) if shares else None
-
-    return WorkingSet(batch, run, with_matrix) if can_screen(batch) else with_matrix(batch, run)
+def _sharing(batch: LinearProblem, run: Run) -> Engine | None:
+    """None unless the strengths can share a Hessian matrix, or the penalty has groups."""
+    shares = matrix_cost(batch) < math.inf or batch.penalty.group_norms()
+    return NewtonEngine(batch, run) if shares else None
 
 
 def _better_start(problem: LinearProblem, x: np.ndarray, run: Run) -> np.ndarray:

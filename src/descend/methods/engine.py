@@ -8,10 +8,9 @@ import numpy as np
 
 from descend.certificate.bound import DualBound
 from descend.methods.protocol import Iterate, Run
-from descend.objective import LinearEvaluation, LinearValue, added
+from descend.objective import LinearEvaluation, LinearValue, every
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
-from descend.problems.tolerance import wanted_gaps
 
 # An objective below this share of its rounding error counts as 0 at once: no relative gap could prove it.
 # Up to the whole error, it counts as 0 only once progress has ended.
@@ -33,12 +32,15 @@ def require_linear(problem: Problem, method: str) -> LinearProblem:
 
 
 class Engine:
-    """One solve of one problem, or of a batch. It ends once it has proved them all, or can do no better."""
+    """One solve of one problem, or of a batch. It ends once it has proved them all, or can do no better.
+
+    It gives no status: `StoppingRule` judges the point and the bounds that it yields.
+    """
 
     def __init__(self, problem: LinearProblem, run: Run) -> None:
         self.problem, self.run, self.bound = problem, run, DualBound(problem)
         self.tol = run.tol
-        self.aim: Any = math.inf  # a relative gap below tol, for each problem that gains little
+        self.aim: Any = math.inf  # the relative gap that each problem wants, as far as is known
         self.last: LinearValue | None = None  # the latest point whose objective is known
         self.proved: Any = False  # whether that point is good enough, for each problem
 
@@ -47,7 +49,7 @@ class Engine:
 
     @property
     def finished(self) -> bool:
-        return bool(np.all(self.proved))
+        return every(self.proved)
 
     @property
     def at_rounding(self) -> bool:
@@ -71,23 +73,10 @@ class Engine:
         return np.minimum(self.tol, self.aim) * abs(objectives)
 
     def report(self, at: LinearValue, steps: int) -> Iterate:
-        """Judge a point by the bound so far, and pass both on."""
-        problem, bounds, size = self.problem, self.bound.value, abs(at.objectives)
-        self.last = at
-        gaps = at.objectives - bounds
-        self.proved = (gaps <= self.tol * size) & (self.tol > 0)
-        if np.any(self.proved):
-            wanted = wanted_gaps(problem, at, bounds, self.tol)
-            self.aim = np.where(self.proved, wanted / np.maximum(size, 1e-300), self.aim)
-            self.proved &= gaps <= wanted
-        if self.tol and steps and not self.finished:
-            self.proved |= at.objectives <= SURELY_ZERO * problem.zero_level(at)
-        self.run.finished, self.run.lower_bounds = self.finished, bounds
-        return Iterate(at.x, steps, True, at, self.total_bound)
-
-    @property
-    def total_bound(self) -> float:
-        bounds = self.bound.value
-        if self.problem.batch and bounds.max() > -math.inf:
-            return added(np.maximum(bounds, self.problem.loss.infimum))
-        return added(bounds)
+        """Pass on a point, with the bound so far and the problem's verdict on their gap."""
+        self.last, bounds = at, self.bound.value
+        if self.tol:
+            wanted = self.problem.wanted_gap(at, bounds, self.tol, SURELY_ZERO if steps else 0.0)
+            self.proved = at.objectives - bounds <= wanted
+            self.aim = wanted / np.maximum(abs(at.objectives), 1e-300)
+        return Iterate(at.x, steps, True, at, bounds, proved=self.proved)

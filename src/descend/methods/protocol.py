@@ -61,8 +61,6 @@ class Run:
     promise: Promise | str | None = None  # the theorem that applies, or in words the assumption that fails
     returns_last: bool = False  # the result is the last point yielded, not the best
     warm: WarmStart = field(default_factory=WarmStart)
-    finished: bool = False  # a method that proves its own answers has proved all of them
-    lower_bounds: Any = None  # of such a method, for each problem of a batch
     monitored_seconds: float = 0.0
     watched: bool = False  # the history is worth filling in, even at the cost of passes
 
@@ -109,10 +107,11 @@ class Iterate:
     ends_epoch: bool = True
     evaluation: Evaluation | None = None
     # A method that looks for its own certificates gives its latest bound, or -inf, and ends by itself.
-    lower_bound: float | None = None
+    lower_bound: Any = None  # for each problem of a batch
     variance: float = math.nan  # of the stochastic gradient g: the mean of |g - E g|^2
     # Where x is an average: the iterate itself. `record_every` keeps it, and it too may be the best point.
     current: np.ndarray | None = None
+    proved: Any = False  # for each problem, whether an engine has reached its `wanted_gap`
 
 
 @runtime_checkable

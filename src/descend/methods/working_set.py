@@ -122,8 +122,7 @@ class WorkingSet(Engine):
                 x, at, known = widened(found.x), found.evaluation, None
                 if isinstance(at, LinearValue):
                     known = LinearValue(x, at.objective, UNKNOWN, at.objectives)
-                self.run.finished, self.run.lower_bounds = False, self.bound.value
-                yield Iterate(x, found.steps, True, known, self.total_bound)
+                yield Iterate(x, found.steps, True, known, self.bound.value)
         return x if engine.last is None else widened(engine.last.x)
 
     def _prove(self, engine: Engine, x: np.ndarray) -> np.ndarray:

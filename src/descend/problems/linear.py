@@ -14,7 +14,16 @@ from descend.data import checks, targets
 from descend.data.dataset import LocalDataset
 from descend.data.loading import load
 from descend.kernels.threads import using_threads
-from descend.objective import UNKNOWN, Evaluation, LinearEvaluation, LinearObjective, LinearValue, added
+from descend.objective import (
+    UNKNOWN,
+    Evaluation,
+    LinearEvaluation,
+    LinearObjective,
+    LinearValue,
+    added,
+    every,
+    objectives_of,
+)
 from descend.problems import minibatch, tolerance
 from descend.problems.linear_constants import LinearConstants
 from descend.problems.own_penalty import given_penalty
@@ -49,6 +58,7 @@ class LinearProblem(LinearObjective, Problem):
 
     convex = True
     column_name: Callable[[int], str] | None = None  # for messages, where columns have names
+    _rounded_intercept: Any = 0.0  # the size of the intercept that is returned, if presolving has rounded it
 
     def __init__(
         self,
@@ -176,6 +186,7 @@ class LinearProblem(LinearObjective, Problem):
             penalty=self.penalty.scaled(strengths),
             _totals=np.multiply.outer(self._totals, np.ones(count)),
             _mean_offset=np.full(count, self._mean_offset),
+            _reduced=None,  # presolve first, if at all
         )
 
     def on_columns(self, columns: np.ndarray) -> Self:
@@ -339,7 +350,7 @@ class LinearProblem(LinearObjective, Problem):
     def nonsmooth_value(self, x: np.ndarray) -> float:
         return added(self.penalty.nonsmooth_value(self.coefficients(x)))
 
-    # Certificates and statuses.
+    # Certificates and statuses. Bounds and gaps come for each problem of a batch.
 
     @property
     def refutation(self) -> str:  # type: ignore[override]
@@ -348,30 +359,35 @@ class LinearProblem(LinearObjective, Problem):
     def _evaluated(self, at: Evaluation) -> LinearEvaluation:
         return at if isinstance(at, LinearEvaluation) else self.evaluate(at.x)
 
-    def lower_bound(self, at: Evaluation, thorough: bool = False) -> float:
+    def lower_bound(self, at: Evaluation, thorough: bool = False) -> Any:
         if self.refutation:
             return -math.inf
         presolved = self.presolved
         if presolved is self:
-            return added(best_lower_bound(self, self._evaluated(at), thorough))
+            return best_lower_bound(self, self._evaluated(at), thorough)
         there = presolved.evaluate(presolved.from_given(at.x))
         # What rounding has taken off the objective here must not come off the gap.
-        return added(best_lower_bound(presolved, there, thorough)) - max(there.objective - at.objective, 0.0)
+        lost = np.maximum(there.objectives - objectives_of(at), 0.0)
+        return best_lower_bound(presolved, there, thorough) - lost
 
     def zero_level(self, at: LinearValue) -> Any:
-        """For each problem, an objective below this is zero to rounding."""
-        return tolerance.zero_level(self, at, self._totals, 0.0)
+        """An objective below this is zero to rounding."""
+        return tolerance.zero_level(self, at, self._totals, self._rounded_intercept)
 
-    def allowed_gap(self, at: Evaluation, first_objective: float, tol: float) -> float:
+    def allowed_gap(self, at: Evaluation, first_objective: float, tol: float) -> Any:
         assert isinstance(at, LinearValue)
         is_zero = (at.objectives <= self.zero_level(at)) & (tol > 0)
-        return added(np.where(is_zero, at.objectives, tol * abs(at.objectives)))
+        return np.where(is_zero, at.objectives, tol * abs(at.objectives))
 
-    def wanted_gap(self, at: Evaluation, lower_bound: float, tol: float) -> float:
+    def wanted_gap(self, at: Evaluation, lower_bound: Any, tol: float, of_zero: float = 1.0) -> Any:
+        """The gap at which any method may stop. It is infinite below `of_zero` times the `zero_level`."""
         assert isinstance(at, LinearValue)
-        if at.objective <= self.zero_level(at):
-            return math.inf
-        return added(tolerance.wanted_gaps(self, at, lower_bound, tol))
+        gaps, wanted = at.objectives - lower_bound, tol * abs(at.objectives)
+        if np.any(gaps <= wanted):
+            wanted = np.minimum(wanted, tolerance.gain_gaps(self, at, lower_bound, tol))
+        if not of_zero or every(gaps <= wanted):
+            return wanted
+        return np.where(at.objectives <= of_zero * self.zero_level(at), math.inf, wanted)
 
     def is_stationary(self, at: Evaluation, norm: float, first_norm: float, tol: float) -> bool:
         """In each column's own units, and beside the slopes without a model, so that no start loosens it."""
@@ -430,8 +446,3 @@ class _Presolved(LinearProblem):
         rounded = self.evaluate(x)
         self._rounded_intercept = np.abs(self.as_given(x)[..., -1])
         return rounded
-
-    _rounded_intercept: Any = 0.0  # the size of the intercept that is returned, once that has been rounded
-
-    def zero_level(self, at: LinearValue) -> Any:
-        return tolerance.zero_level(self, at, self._totals, self._rounded_intercept)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from descend.data.block import Block
+from descend.data.block import Block, Point
 from descend.data.meter import Meter
+from descend.kernels.each_row import each_row
 from descend.kernels.threads import using_threads
 from descend.linalg import spectrum
 from descend.problems.problem import Constants
@@ -49,6 +50,14 @@ def _gradient_squares(block: Block, loss: LossTerm, intercept: bool, reach: floa
         ends = [loss.derivative(block.y, block.offset + side * reach * norms**0.5) for side in (-1, 1)]
     squares = maths.maximum(*((0 * norms + end) ** 2 for end in ends)) * (norms + intercept)
     return np.array([float(block.weights @ squares), float(block.weights**2 @ squares)])
+
+
+def _mean_terms(block: Block, loss: LossTerm, point: Point) -> np.ndarray:
+    """For each output: the loss, its squared slope and, if it is smooth, its curvature."""
+    z = block.margins(point)
+    value, slope = (each_row(loss, name, block.y, z) for name in ("value", "derivative"))
+    curvature = each_row(loss, "curvature", block.y, z) if loss.smooth else 0 * slope
+    return np.array([maths.weighted_sum(block.weights, terms) for terms in (value, slope**2, curvature)])
 
 
 def _known(value: float) -> float | None:
@@ -95,6 +104,20 @@ class LinearConstants(Constants):
         if curvature is None:
             return None
         return float(problem.rows * curvature * self._largest[0] + problem.penalty.most_curvature)
+
+    @cached_property
+    def typical_curvature(self) -> float:
+        """The loss's, at the best constant. It changes with the target's unit as l2 must, and bounds nothing.
+
+        A loss of residuals may be straight, so it gets that of a parabola with the same value and slope.
+        """
+        problem, loss = self._problem, self._problem.loss
+        if loss.quadratic or loss.classifies or (loss.curvature_bound and not loss.of_residual):
+            return loss.curvature_bound or 1.0
+        terms = self._total(_mean_terms, loss, problem.point(problem.constant_fit()))
+        value, squared_slope, curvature = terms.reshape(3, -1).mean(axis=1).tolist()
+        found = squared_slope / (2 * value or math.inf) if loss.of_residual else curvature
+        return found if 0 < found < math.inf else 1.0
 
     @property
     def _l2_is_a_modulus(self) -> bool:

@@ -20,7 +20,7 @@ GAIN_FACTOR = 10
 LEAST_GAP = 30
 
 
-def wanted_gaps(objective: LinearObjective, at: LinearValue, lower_bounds: Any, tol: float) -> Any:
+def gain_gaps(objective: LinearObjective, at: LinearValue, lower_bounds: Any, tol: float) -> Any:
     """For each problem, a gap that is small beside the most that a model can gain over a constant.
 
     An outlier, or a mean that no column explains, inflates the objective, but not that gain.

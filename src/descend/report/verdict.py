@@ -1,9 +1,11 @@
 """The runs' outcome, in plain words."""
 
 import math
+import numbers
 from collections import Counter
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context
+from typing import Any
 
 from descend.report.runs import Run, bracket_optimum
 
@@ -78,3 +80,14 @@ def promise(run: Run, lower_bound: float) -> str:
     outcome = "Kept" if excess <= bound else "Not confirmed"
     subject = "the result" if len(run.trials) == 1 else "the mean result"
     return f"{promised} {outcome}: {subject} is proved within {upper_limit(excess)} of the optimum."
+
+
+def figure(value: Any, unknown: str = "unknown") -> str:
+    if value is None or value != value:
+        return unknown
+    return number(float(value)) if isinstance(value, numbers.Real) else str(value)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -15,11 +15,10 @@ from descend.methods.svrg.method import SVRG
 from descend.problems.problem import Problem
 from descend.report import verdict
 from descend.report.curves import Curve, average
+from descend.report.verdict import figure, table
 from descend.solve.history import Row
-from descend.solve.method_names import METHODS, labelled_methods
-from descend.solve.minimize import minimize, require_problem
+from descend.solve.minimize import METHODS, minimize, named_method, require_problem
 from descend.solve.result import Column, Interrupted, Result, plot_results, report_run
-from descend.solve.text import figure, table
 from descend.terms.arguments import whole
 
 Columns = Mapping[str, Callable[[Row], float]]
@@ -106,6 +105,17 @@ def compare(
     columns: further columns for the history, each a function of a row, which holds the iterate as `x`.
     """
     return gather(each_run(problem, methods, seeds, columns, **options))
+
+
+def labelled_methods(methods: Mapping[str, str | Method] | Iterable[str | Method]) -> dict[str, Method]:
+    """Those of a list are labelled by their names, or by their settings."""
+    if isinstance(methods, str) or not isinstance(methods, Iterable):
+        raise TypeError(f"methods must be a mapping of labels to methods, or a list, not {methods!r}")
+    if not isinstance(methods, Mapping):
+        methods = {method if isinstance(method, str) else repr(method): method for method in methods}
+    if not methods:
+        raise ValueError("methods is empty")
+    return {label: named_method(method) for label, method in methods.items()}
 
 
 def gather(runs: Iterable[tuple[str, Result]]) -> Comparison:

@@ -1,9 +1,9 @@
 """Choose the strength of a penalty by its loss on held-out folds."""
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from descend.solve.path import MOST_POINTS, Path, checked_strengths, path, requi
 from descend.solve.result import Result, Status, no_result_on_interrupt
 from descend.terms.arguments import whole
 
-T = TypeVar("T")
 RULES = ("min", "1se")
 # Stored entries. In this range a fold for each thread is faster than all threads on each fold: below it
 # Python holds its lock nearly all the time, and above it one fit keeps the threads busy.
@@ -89,35 +88,26 @@ def held_out(
         raise ValueError(f"rule must be 'min' or '1se', not {rule!r}")
     folds = checked_folds(problem, folds, options.get("seed", 0))
     strengths = _grid(problem, strengths)
-
-    def validate(k: int, fold: Fold, options: dict[str, Any]) -> tuple[Path, np.ndarray, float]:
-        on_fold(k)
-        try:
-            training = problem.on_rows(fold[0])
-        except ValueError as error:
-            raise ValueError(f"in the rows that fold {k} trains on, {error}") from None
-        share = float(problem.local_data.whole.take(fold[1]).weights.sum())
-        if not share:
-            raise ValueError(f"sample_weight is zero in every row that fold {k} holds out")
-        fits = path(training, strengths, **options)
-        return fits, _mean_losses(problem, fold[1], fits), share
-
-    paths, losses, shares = zip(*each_fold(validate, folds, problem, options), strict=True)
+    shares = [float(problem.local_data.whole.take(test).weights.sum()) for _, test in folds]
+    if not all(shares):
+        raise ValueError(f"sample_weight is zero in every row that fold {shares.index(0)} holds out")
+    paths = fold_paths(problem, folds, lambda train: (problem.on_rows(train), strengths), options, on_fold)
+    losses = np.array([_mean_losses(problem, folds[k][1], fits) for k, fits in enumerate(paths)])
     with np.errstate(invalid="ignore", over="ignore"):
         mean = np.average(losses, axis=0, weights=shares)
         variance = np.average((losses - mean) ** 2, axis=0, weights=shares)
     mean[np.isnan(mean)] = np.inf
     if np.isinf(mean).all():
-        raise ValueError(_why_all_infinite(problem, folds, paths, np.array(losses)))
+        raise ValueError(_why_all_infinite(problem, folds, paths, losses))
     std_error = np.sqrt(variance / max(len(folds) - 1, 1))
     best = int(mean.argmin())
     allowed = mean[best] + (std_error[best] if rule == "1se" and np.isfinite(std_error[best]) else 0.0)
     chosen = float(strengths[mean <= allowed].max())
-    return HeldOut(strengths, np.array(losses), mean, std_error, chosen, list(paths))
+    return HeldOut(strengths, losses, mean, std_error, chosen, paths)
 
 
 def _why_all_infinite(
-    problem: LinearProblem, folds: list[Fold], paths: Sequence[Path], losses: np.ndarray
+    problem: LinearProblem, folds: list[Fold], paths: list[Path], losses: np.ndarray
 ) -> str:
     """Names the row that is to blame at the strongest penalty, found by bisection."""
     strongest_tried = int(np.argmax(paths[0].strengths))
@@ -133,19 +123,29 @@ def _why_all_infinite(
     )
 
 
-def each_fold(
-    work: Callable[[int, Fold, dict[str, Any]], T],
+def fold_paths(
+    all_rows: LinearProblem,
     folds: list[Fold],
-    problem: LinearProblem,
+    training: Callable[[np.ndarray], tuple[LinearProblem, np.ndarray]],
     options: dict[str, Any],
-) -> list[T]:
-    """Call `work` with each fold's number, the fold, and the options for its fits."""
+    on_fold: Callable[[int], None] = lambda fold: None,
+) -> list[Path]:
+    """The loop of every cross-validation. `training` gives the problem on some rows, and its strengths."""
+
+    def fold_path(k: int) -> Path:
+        on_fold(k)
+        try:
+            problem, strengths = training(folds[k][0])
+        except ValueError as error:
+            raise ValueError(f"in the rows that fold {k} trains on, {error}") from None
+        return path(problem, strengths, **options)
+
     watched = options.get("progress") or options.get("callback")
-    if watched or problem.data.entries not in PARALLEL_FOLDS or not problem.data.in_memory:
-        return [work(k, fold, options) for k, fold in enumerate(folds)]
-    threads = options.get("threads")
+    if watched or all_rows.data.entries not in PARALLEL_FOLDS or not all_rows.data.in_memory:
+        return [fold_path(k) for k in range(len(folds))]
+    threads, options = options.get("threads"), options | {"threads": 1}
     with using_threads(None if threads is None else whole("threads", threads)):
-        return list(parallel_map(lambda pair: work(*pair, options | {"threads": 1}), enumerate(folds)))
+        return list(parallel_map(fold_path, range(len(folds))))
 
 
 def _grid(problem: LinearProblem, strengths: Any) -> np.ndarray:

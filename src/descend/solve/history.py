@@ -1,7 +1,10 @@
-"""The rows of a fit's history. Where a problem has several parts, each row adds up their latest ones."""
+"""The rows of a fit's history, and their display on stderr."""
 
+import contextlib
 import math
-from collections.abc import Callable
+import sys
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,9 +14,13 @@ from descend.problems.problem import Problem
 Row = dict[str, Any]
 COLUMNS = ("steps", "passes", "seconds", "objective", "gap", "gradient_norm", "bound", "variance")
 _PASSES, _GAP, _NORM = map(COLUMNS.index, ("passes", "gap", "gradient_norm"))
+FORMATS = {"objective": "objective {:.8g}", "gap": "gap {:.1e}", "gradient_norm": "gradient {:.1e}"}
+QUIET_SECONDS = 5
 
 
 class History:
+    """Where a problem has several parts, each row adds up their latest ones."""
+
     def __init__(
         self,
         problem: Problem,
@@ -29,11 +36,9 @@ class History:
         self._x = x.copy() if keeps_points or callback else x
         self._latest: dict[str, np.ndarray] = {}  # each part's figures, in a form that adds up
 
-    def wait(self, members: Any, objective: float, share: float) -> None:
-        """Note a part that stands at its start."""
-        known = {"steps": 0, "passes": 0.0, "seconds": 0.0} | dict.fromkeys(
-            ("objective", "gap", "bound"), objective
-        )
+    def wait(self, members: Any, objective: float, gap: float) -> None:
+        """Note a part that is not running."""
+        known = {"steps": 0, "passes": 0, "seconds": 0, "objective": objective, "gap": gap, "bound": gap}
         self._latest[repr(members)] = np.array([known.get(name, math.nan) for name in COLUMNS])
 
     def retire(self, members: Any) -> None:
@@ -77,3 +82,42 @@ class History:
             np.copyto(gaps, final, where=np.isnan(gaps))
             gaps[-1] = min(gaps[-1], final[-1])
         return columns | ({"x": np.array(self.points)} if self.keeps_points else {})
+
+
+def single_rows(steps: int, objectives: np.ndarray, bounds: np.ndarray, costs: Row) -> list[Row]:
+    """For each problem of a batch, a history that holds only where it ended."""
+    known = costs | {"steps": steps, "objective": objectives[:, None], "gap": (objectives - bounds)[:, None]}
+    columns = [np.full((len(objectives), 1), known.get(name, math.nan)) for name in COLUMNS]
+    return [dict(zip(COLUMNS, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _line(row: Row) -> str:
+    known = (form.format(row[name]) for name, form in FORMATS.items() if not math.isnan(row[name]))
+    return "  ".join([f"pass {row['passes']:7.1f}", *known])
+
+
+@contextlib.contextmanager
+def progress_display() -> Iterator[Callable[[Row], None]]:
+    """A terminal gets one changing line. A log gets one for each tenfold fall, or every five seconds."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+
+        measured = dict.fromkeys(FORMATS, math.nan)
+        with Console(stderr=True, highlight=False, markup=False).status("starting") as status:
+
+            def update(row: Row) -> None:
+                # On large data most rows have no measurements, and the latest ones stay in view.
+                measured.update({name: row[name] for name in FORMATS if not math.isnan(row[name])})
+                status.update(_line({**row, **measured}))
+
+            yield update
+        return
+    gap, due = math.inf, 0.0
+
+    def log(row: Row) -> None:
+        nonlocal gap, due
+        if row["gap"] <= gap / 10 or time.perf_counter() >= due:
+            gap, due = min(gap, row["gap"]), time.perf_counter() + QUIET_SECONDS
+            print(_line(row), file=sys.stderr, flush=True)
+
+    yield log

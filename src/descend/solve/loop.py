@@ -1,4 +1,4 @@
-"""The one loop: it runs a method, shows the stopping rule its points, and writes the history's rows."""
+"""One run of a method: shows the stopping rule its iterates, and writes the history's rows."""
 
 import contextlib
 import math
@@ -13,7 +13,7 @@ from descend.data.meter import OutOfBudget, spend
 from descend.kernels.jit import winding_up
 from descend.kernels.threads import stop_if_abandoned
 from descend.methods.protocol import Iterate, Method, Promise, Run
-from descend.objective import UNKNOWN, Evaluation
+from descend.objective import UNKNOWN, Evaluation, added, every
 from descend.problems.problem import BadReturn, BlownUp, NotFinite, Problem
 from descend.solve import divergence
 from descend.solve.history import COLUMNS, Row
@@ -34,13 +34,14 @@ class Loop:
     record: Callable[[Row], bool]  # True stops the run
     displayed: bool = False
     fills_in: bool = False  # an epoch whose objective the method does not know is evaluated for the history
+    provisional: bool = False  # whatever it leaves unproved will be solved again, so no bound is searched for
+    splits: bool = False  # it turns provisional if the method ends by itself
 
     seconds: float = 0.0  # in the method alone
-    exhausted: bool = False  # the method has ended by itself
     _judged: bool = False  # the stopping rule has seen the latest point
     _recorded: bool = False  # the history has a row for it
     _own_proofs: bool = False  # the method finds its own bounds, so the stopping rule looks for none
-    _best_shown: float = -math.inf  # of the bounds found for display. It never steers a run, but is kept
+    _best_shown: Any = -math.inf  # of the bounds found for display. It never steers a run, but is kept
 
     @property
     def promise(self) -> Promise | str:
@@ -60,7 +61,7 @@ class Loop:
                 self.run.promise = "the run diverged, which the theorem's assumptions rule out"
             self.stopping.chosen = self.stopping.best
             with contextlib.suppress(Stop):
-                self.stopping.conclude()
+                self.stopping.conclude(search=not self.provisional)
         return stop
 
     def abandon(self) -> None:
@@ -115,7 +116,7 @@ class Loop:
                     try:
                         found = next(iterates)
                     except StopIteration:
-                        self.exhausted = True
+                        self.provisional |= self.splits
                         return Stop(Status.STALLED, "rounding allows no more progress")
                     except NotFinite:
                         if not opened:
@@ -141,7 +142,7 @@ class Loop:
                         self.seconds = time.perf_counter() - started - run.monitored_seconds
                         self._check(meter.passes, recording=due or not run.steps)
                     opened = True
-                    if time.perf_counter() > meter.deadline and not run.finished:
+                    if time.perf_counter() > meter.deadline and not every(found.proved):
                         raise OutOfBudget("max_seconds")
                 raise OutOfBudget("max_steps")
             finally:
@@ -160,7 +161,7 @@ class Loop:
 
     def _check(self, passes: float, recording: bool) -> None:
         """Judge the latest point, add a row to the history if one is due or the run ends, and raise Stop."""
-        problem, stopping, found, own = self.problem, self.stopping, self.latest, self._own_proofs
+        stopping, found, own = self.stopping, self.latest, self._own_proofs
         row = dict.fromkeys(COLUMNS, math.nan)
         row.update(steps=self.run.steps, passes=passes, seconds=self.seconds, variance=found.variance)
         shown, ended = -math.inf, True
@@ -169,18 +170,18 @@ class Loop:
                 stopping.raise_bound(-math.inf if found.lower_bound is None else found.lower_bound)
                 at = found.evaluation or (None if own else self._evaluate(found.x))
                 if at is not None:
-                    row.update(objective=at.objective, gradient_norm=problem.gradient_norm(at))
+                    row.update(objective=at.objective, gradient_norm=self._gradient_norm(at))
                     self._judge(at, row["gradient_norm"])
                 if own and recording:
                     shown = self._for_show(row, at, passes)
-                    self._best_shown = max(self._best_shown, shown)
+                    self._best_shown = np.fmax(self._best_shown, shown)
                 ended = False
             finally:
-                stopped = (recording or ended) and self._write(row, max(stopping.lower_bound, shown))
+                stopped = (recording or ended) and self._write(row, max(stopping.lower_bound, added(shown)))
         if stopped:
             raise Stop(Status.BUDGET, "the callback stopped the run")
 
-    def _for_show(self, row: Row, at: Evaluation | None, passes: float) -> float:
+    def _for_show(self, row: Row, at: Evaluation | None, passes: float) -> Any:
         """Fill in what the method has not measured, and give a bound. None of it steers the run."""
         problem, watched = self.problem, self.run.watched or self._may_glance(passes)
         if (at is None and self.fills_in) or (watched and (at is None or at.gradient is UNKNOWN)):
@@ -197,6 +198,9 @@ class Loop:
         if not np.isfinite(x).all():
             raise BlownUp("the iterates blew up")
         return self.problem.evaluate(x)
+
+    def _gradient_norm(self, at: Evaluation) -> float:
+        return math.nan if at.gradient is UNKNOWN else self.problem.gradient_norm(at)
 
     def _judge(self, at: Evaluation, norm: float) -> None:
         found = self.latest
@@ -238,7 +242,9 @@ class Loop:
         if stopping.climbing:
             raise BlownUp("the objective was climbing")
         stopping.raise_bound(self._best_shown)
-        stopping.conclude()
+        stopping.conclude(search=not self.provisional)
+        if self.provisional:
+            return ending
         if ending.status is Status.STALLED:
             stopping.stop_if_only_noise_left()
         if stopping.never_fell and isinstance(getattr(self.method, "step", None), float | int):

@@ -1,9 +1,7 @@
 """A regularisation path."""
 
-import contextlib
 import math
 import numbers
-import time
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -12,17 +10,10 @@ import numpy as np
 
 from descend import report
 from descend.data import checks
-from descend.data.meter import Meter, OutOfBudget
-from descend.kernels.threads import stop_if_abandoned
 from descend.methods import auto
-from descend.methods.protocol import Run, WarmStart
-from descend.objective import LinearValue
 from descend.problems.linear import LinearProblem
-from descend.problems.problem import Certificate
-from descend.solve.fit import Fit
-from descend.solve.history import COLUMNS
-from descend.solve.minimize import fitting, minimize
-from descend.solve.result import Result, Status, no_result_on_interrupt
+from descend.solve.minimize import Fit, minimize
+from descend.solve.result import Result, no_result_on_interrupt
 from descend.terms.arguments import whole
 
 MOST_POINTS = 10_000
@@ -67,7 +58,7 @@ def path(problem: LinearProblem, strengths: Any = 30, **options: Any) -> Path:
     strengths = checked_strengths(problem, strengths)
     x0 = options.pop("x0", None)
     falling = np.unique(strengths)[::-1]
-    with no_result_on_interrupt(), fitting(problem, **options) as fit:
+    with no_result_on_interrupt(), Fit(**options).running() as fit:
         results = _Solver(problem, fit, problem.start(x0)).solve(falling)
     return Path((results[strength] for strength in strengths.tolist()), strengths)
 
@@ -99,7 +90,7 @@ def strongest(problem: LinearProblem) -> float:
     penalty = problem.penalty
     if not penalty.sparsifies:
         curvature = np.where(np.asarray(penalty.curvature) > 0, penalty.curvature, np.inf)
-        return (problem.loss.curvature_bound or 1.0) * float(np.sum(problem.data.squares[:-1] / curvature))
+        return problem.constants.typical_curvature * float(np.sum(problem.data.squares[:-1] / curvature))
     x = problem.constant_fit()
     if len(free := np.flatnonzero(penalty.lost_in(np.zeros(problem.data.width), 0.0))):
         # What the free columns explain is not for the others to explain.
@@ -113,16 +104,17 @@ def strongest(problem: LinearProblem) -> float:
 
 
 class _Solver:
-    """Goes down the strengths: in batches where that is allowed and works, and else one fit at a time."""
+    """Gives `Fit` the strengths and their predicted starts: in batches where that works, and else singly."""
 
     def __init__(self, problem: LinearProblem, fit: Fit, x: np.ndarray) -> None:
         self.problem, self.fit, self.first_x = problem, fit, x
         self.results: dict[float, Result] = {}
         self.correlations: list[tuple[float, np.ndarray]] = []  # at the last batch's strengths
-        self.warm, fit.warm_starts = WarmStart(on_path=True, shared=True), {}
+        fit.on_path = True
+        self.warm = fit.warm_start(None, batch=True)
         watched = fit.callback or fit.show or fit.record_every or fit.max_steps < math.inf
         batches = isinstance(fit.method, auto.Auto) and fit.tol and not watched and not problem.batch
-        self.together = auto.strengths_together(problem.presolved) if batches else 0
+        self.together = auto.Strengths().batch_size(problem.presolved) if batches else 0
 
     def solve(self, falling: np.ndarray) -> dict[float, Result]:
         failures = 0
@@ -154,68 +146,21 @@ class _Solver:
 
     def _batch(self, strengths: np.ndarray) -> int:
         """Keep the results up to the first that is not proved, and count them."""
-        fit, problem, clock = self.fit, self.problem.presolved, time.perf_counter()
         # An active set solves a quadratic exactly, and soonest if each strength goes on from the last.
-        exact = problem.loss.quadratic and problem.penalty.coordinates() is not None
-        starts = problem.from_given(self._predicted(strengths, 0 if exact else 1))
-        batch = problem.at_strengths(strengths)
+        exact = self.problem.loss.quadratic and self.problem.penalty.coordinates() is not None
         self._predict_correlations(strengths)
-        run = Run(fit.seed, fit.tol, Meter(fit.max_passes, clock + fit.max_seconds), warm=self.warm)
-        if (engine := auto.path_engine(batch, run)) is None:
-            return 0
-        with run.meter.running(), contextlib.suppress(OutOfBudget):
-            for found in engine.iterates(batch.prox(starts, 0.0)):
-                stop_if_abandoned()
-                run.steps += found.steps
+        starts = self._predicted(strengths, 0 if exact else 1)
+        results = self.fit.try_strengths(self.problem, strengths, starts)
         if self.warm.correlations is not None:
             self.correlations = list(zip(strengths.tolist(), self.warm.correlations, strict=True))
-        if engine.last is None:
-            return 0
-        at, bounds = batch.as_returned(engine.last), engine.bound.value
-        assert isinstance(at, LinearValue)
-        objectives = at.objectives
-        good = (objectives - bounds <= fit.tol * objectives) & (bounds <= objectives) & engine.proved
-        if count := int(np.argmin(np.append(good, False))):
-            points = batch.as_given(at.x)[:count]
-            seconds = (time.perf_counter() - clock) / count
-            results = self._results(points, objectives[:count], bounds[:count], run, seconds)
-            self.results.update(zip(strengths[:count].tolist(), results, strict=True))
-        return count
+        self.results.update(zip(strengths.tolist(), results, strict=False))
+        return len(results)
 
     def _predict_correlations(self, strengths: np.ndarray) -> None:
         """They choose the working set, and are linear in the strength while the support stays as it is."""
         if known := self.correlations:
             ends = [known[0], known[-1]] if len(known) > 1 else known
             self.warm.correlations = _polynomial(ends, strengths)
-
-    def _results(
-        self, points: np.ndarray, objectives: np.ndarray, bounds: np.ndarray, run: Run, seconds: float
-    ) -> list[Result]:
-        """Each has its share of the batch's cost, and a history of one row."""
-        passes, gaps = run.meter.passes / len(points), objectives - bounds
-        known = {"passes": passes, "seconds": seconds, "objective": objectives, "gap": gaps}
-        table = np.empty((len(points), len(COLUMNS), 1))
-        for k, name in enumerate(COLUMNS):
-            table[:, k, 0] = known.get(name, math.nan)
-        steps, method = np.array([run.steps]), run.method or self.fit.method
-        return [
-            Result(
-                x,
-                objective,
-                Status.CERTIFIED,
-                "",
-                Certificate(objective - bound, bound),
-                method,
-                run.reason,
-                passes,
-                seconds,
-                dict(zip(COLUMNS, row, strict=True), steps=steps),
-                **self.problem.model(x),
-            )
-            for x, objective, bound, row in zip(
-                points, objectives.tolist(), bounds.tolist(), table, strict=True
-            )
-        ]
 
     def _predicted(self, strengths: np.ndarray, most_degree: int) -> np.ndarray:
         """The solutions so far, continued in the logarithm of the strength.

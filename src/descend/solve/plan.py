@@ -1,9 +1,10 @@
 """What each method's theorem says that a fit will cost, and what a short trial of it does cost."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +17,9 @@ from descend.methods.protocol import Method, Promise, Run
 from descend.methods.sgd.method import SGD
 from descend.methods.svrg.method import SVRG
 from descend.problems.problem import CONSTANTS, Constants, Problem
-from descend.solve.method_names import labelled_methods
-from descend.solve.minimize import require_problem
-from descend.solve.text import figure, table
-from descend.solve.trial import Outcome, Trial
+from descend.report.verdict import figure, table
+from descend.solve.compare import labelled_methods
+from descend.solve.minimize import minimize, require_problem
 from descend.terms.arguments import real
 from descend.theory.arithmetic import MOST_STEPS
 
@@ -34,6 +34,12 @@ VARIANTS: dict[str, Sequence[Method]] = {
 HORIZON = 2**20  # a budget of steps that stands for any long one
 USUAL_BUDGET = 1000  # the default of `max_passes`
 WORTH_OF_A_THEOREM = 3  # a method with a guarantee is preferred even at this many times the passes
+TRIAL_PASSES = 40  # twice what SVRG takes for six digits on a9a. A slower method is no advice
+REFERENCE_PASSES = 300  # so that a plan ends soon even where `auto` has not converged
+# Steps that are calls of Python may take far longer than passes suggest. A trial gets so many seconds, or
+# so many times those of the reference.
+LEAST_SECONDS, TIMES_THE_REFERENCE = 3.0, 10
+WARM_UP_STEPS = 8  # they compile a method's kernels, which must not use up its seconds
 
 
 @dataclass(frozen=True)
@@ -186,6 +192,45 @@ def _forecast(problem: Problem, x: np.ndarray, method: Method, tol: float, targe
             return Forecast(run.method, f"{promise.statement}, which gives no figure for the target")
         steps, settings = math.ceil(MOST_STEPS * shortfall**2), method
     return Forecast(settings, promise.statement, steps, steps * promise.passes_per_step)
+
+
+class Outcome(NamedTuple):
+    passes: float
+    error: float  # above the optimum
+
+
+class Trial:
+    """Short runs of methods, measured against the optimum that `auto` finds."""
+
+    def __init__(self, problem: Problem, x: np.ndarray, tol: float) -> None:
+        self.problem, self.x0 = problem, problem.as_given(x)
+        clock = time.perf_counter()
+        self.reference = minimize(problem, x0=self.x0, tol=min(tol, 1e-3) / 10, max_passes=REFERENCE_PASSES)
+        self.seconds = max(LEAST_SECONDS, TIMES_THE_REFERENCE * (time.perf_counter() - clock))
+        first = problem.value(x)
+        self.target = tol * (max(abs(first), first - self.reference.objective) or 1.0)
+
+    @property
+    def reference_passes(self) -> float:
+        """Until `auto` itself met the target."""
+        history = self.reference.history
+        met = history["objective"] - self.reference.objective <= self.target
+        return float(history["passes"][np.argmax(met)])
+
+    def of(self, method: Method) -> Outcome:
+        """It ends once it meets the target."""
+        optimum = self.reference.objective
+        minimize(self.problem, method, x0=self.x0, tol=0, max_steps=WARM_UP_STEPS, max_passes=TRIAL_PASSES)
+        result = minimize(
+            self.problem,
+            method,
+            x0=self.x0,
+            tol=0,
+            max_passes=TRIAL_PASSES,
+            max_seconds=self.seconds,
+            callback=lambda row: row["objective"] - optimum <= self.target,
+        )
+        return Outcome(result.passes, max(result.objective - optimum, 0.0))
 
 
 def _tried(trial: Trial, forecasts: Mapping[str, Forecast]) -> dict[str, Outcome]:

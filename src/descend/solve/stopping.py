@@ -1,16 +1,20 @@
-"""Keeps a run's best point and best lower bound, and says when the run is over."""
+"""The stopping rule: keeps a run's best point and best lower bounds, and gives every status but `budget`.
+
+Each problem of a batch has its own bound, and must close its own gap. Any other problem is a batch of one.
+"""
 
 import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from descend.data.meter import Meter, OutOfBudget
 from descend.methods.protocol import Run
-from descend.objective import Evaluation
-from descend.problems.problem import BlownUp, Certificate, Evidence, Problem
+from descend.objective import Evaluation, added, every, objectives_of
+from descend.problems.problem import BlownUp, Evidence, Problem
 from descend.solve.result import Status
 from descend.terms.rounding import EPSILON
 
@@ -37,17 +41,16 @@ class StoppingRule:
         self.chosen: Evaluation | None = None  # the point to return
         self._newest: Evaluation | None = None
         self.evidence = Evidence(math.nan)
-        self.lower_bound = -math.inf
+        self.bounds: Any = -math.inf
+        self.certified: Any = False  # for each problem, at the last look
         self._first = self._first_norm = self._scale = self._latest = math.nan
         self._least_norm, self._thorough_at = math.inf, 0.0
         self._idle = self._rises = self._unimproved = 0
         self._noise_check_at = 0.0
 
     @property
-    def certificate(self) -> Certificate | None:
-        if self.chosen is None or not -math.inf < self.lower_bound <= self.chosen.objective:
-            return None
-        return Certificate(self.chosen.objective - self.lower_bound, self.lower_bound)
+    def lower_bound(self) -> float:
+        return added(self.bounds)
 
     @property
     def climbing(self) -> bool:
@@ -57,8 +60,9 @@ class StoppingRule:
     def never_fell(self) -> bool:
         return self.best is not None and self._latest > self.best.objective >= self._first
 
-    def raise_bound(self, bound: float) -> None:
-        self.lower_bound = max(self.lower_bound, bound)
+    def raise_bound(self, bounds: Any) -> None:
+        higher = np.fmax(self.bounds, bounds)
+        self.bounds = higher if higher.ndim else float(higher)
 
     def admit(self, at: Evaluation, norm: float) -> float:
         """Take a point as a candidate. Returns how much it gains on the best so far."""
@@ -124,12 +128,14 @@ class StoppingRule:
         if tol and self._idle >= PATIENCE:
             raise Stop(Status.STALLED, "rounding allows no more progress")
 
-    def conclude(self) -> None:
-        """Find the best certificate for the point that is returned. Raise Stop if that ends the run well."""
+    def conclude(self, search: bool = True) -> None:
+        """Judge the point that is returned, and `search` for its best bound. Raise Stop if it ends well."""
         if self.chosen is None or not self.problem.has_value:
             return
         self.chosen = chosen = self.problem.as_returned(self.chosen)
         self._stop_if_certified()
+        if not search:
+            return
         self.evidence.probe(chosen)
         with self._until_the_deadline():
             self.raise_bound(self.problem.lower_bound(chosen))
@@ -154,36 +160,37 @@ class StoppingRule:
         self._search(at)
         self.evidence.probe(at)
         self._stop_if_certified()
-        proof, gained = self.certificate, self._first - at.objective
-        if proof and proof.gap <= self.run.tol * gained:
+        assert self.chosen is not None
+        if 0 <= self.chosen.objective - self.lower_bound <= self.run.tol * (self._first - at.objective):
             raise Stop(Status.CERTIFIED)
         settled = rounded or self.evidence.is_settled(at, self.problem.gradient_norm(at), self.run.tol)
         self._stop_if_stationary(at, settled)
         raise Stop(Status.STALLED, "rounding allows no more progress")
 
-    def _allowed(self) -> float:
+    def _allowed(self) -> Any:
         assert self.chosen is not None
         at, tol = self.chosen, self.run.tol
-        return min(self.problem.allowed_gap(at, self._first, tol), self.evidence.allowed_gap(at, tol))
+        return np.minimum(self.problem.allowed_gap(at, self._first, tol), self.evidence.allowed_gap(at, tol))
 
     def _is_certified(self) -> bool:
         assert self.chosen is not None
         # Rounding in a user's value can lift an earlier bound above a later objective.
         if self.problem.refutation or self.lower_bound > self.chosen.objective:
-            self.lower_bound = self.problem.lower_bound(self.chosen)
-        allowed = self._allowed()
-        if self.problem.never_negative and allowed >= self.chosen.objective >= 0:
-            self.raise_bound(0.0)
-        certificate = self.certificate
-        return bool(self.run.tol and certificate and certificate.gap <= allowed)
+            self.bounds = self.problem.lower_bound(self.chosen)
+        objectives, allowed = objectives_of(self.chosen), self._allowed()
+        if self.problem.never_negative:
+            self.raise_bound(np.where(allowed >= objectives, 0.0, -math.inf))
+        gaps = objectives - self.bounds
+        self.certified = self.run.tol > 0 and (gaps >= 0) & (gaps <= allowed)
+        return every(self.certified)
 
     def _is_done(self) -> bool:
         """Certified, and with a gap that the problem has no wish to see smaller."""
         if not self._is_certified():
             return False
         assert self.chosen is not None
-        gap = self.chosen.objective - self.lower_bound
-        return gap <= self.problem.wanted_gap(self.chosen, self.lower_bound, self.run.tol)
+        gaps = objectives_of(self.chosen) - self.bounds
+        return every(gaps <= self.problem.wanted_gap(self.chosen, self.bounds, self.run.tol))
 
     def _stop_if_certified(self) -> None:
         if not self._is_certified():
@@ -204,7 +211,7 @@ class StoppingRule:
     def _is_far_above_the_best(self, at: Evaluation) -> bool:
         best = at if self.best is None or self.run.returns_last else self.best
         allowed = self.problem.allowed_gap(best, self._first, max(self.run.tol, PLATEAU))
-        return at.objective - best.objective > allowed
+        return at.objective - best.objective > added(allowed)
 
     def why_no_certificate(self) -> str:
         assert self.chosen is not None

@@ -122,7 +122,7 @@ class SDCAEngine(Engine):
             else:
                 self.rows = unsettled(epochs, visited) if epoch % FULL_EVERY else self.weighted
             at = self._judge(epochs, x, objective, self._extrapolated(abs(row_gap)), epoch)
-            yield self.report(at, 1) if at else Iterate(x, 1, True, None, self.total_bound)
+            yield self.report(at, 1) if at else Iterate(x, 1, True, None, self.bound.value)
             if self.finished or (at and self.stationary):
                 return
 
