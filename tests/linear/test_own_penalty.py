@@ -50,9 +50,8 @@ def optimum(name, loss, l2):
 
 
 @pytest.mark.parametrize("method", ["auto", "gd", "svrg", "saga"])
-@pytest.mark.parametrize(
-    ("name", "loss"), [*((name, "squared") for name in PENALTIES), ("a norm", "logistic")]
-)
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("name", PENALTIES)
 def test_with_l2_a_fit_is_certified(name, loss, method):
     problem = LinearProblem(X, target(loss), loss, l2=0.02, penalty=PENALTIES[name][0])
     result, best = minimize(problem, method, max_passes=3000), optimum(name, loss, 0.02)

@@ -208,7 +208,7 @@ class Hessian:
         sizes = self._units**2 + 1e-2 * objective.data.squares[: objective.shape[-1]]
         floor = (1e-30 + 1e-14 * mean_curvature) * sizes
         floor = np.broadcast_to(floor, objective.shape).reshape(self.layout)
-        if at.loss is not objective.loss or at.loss.infimum != 0 or at.loss.quadratic:
+        if at.loss is not objective.loss or objective.infimum != 0 or at.loss.quadratic:
             return floor
         reach = MOST_PROMISED * np.maximum(np.reshape(at.objectives, (-1, 1)), 1e-300)
         return np.maximum(floor, self.centred_gradient(at.gradient) ** 2 / reach - self.ridge)

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from descend.data.block import Block, Point
+from descend.data.block import Block
 from descend.files.wording import listing
 from descend.modelling.options import Setup
 from descend.modelling.preparation.summary import fractions
 from descend.modelling.reading import Learnt
 from descend.problems.linear import LinearProblem
 from descend.terms import maths
-from descend.terms.loss_term import LossTerm
 
 
 def row_count(problem: LinearProblem, mass: float) -> float:
@@ -34,20 +33,12 @@ def loss_unit(problem: LinearProblem) -> float:
     Under a log link it is the mean deviance, which stands for the dispersion. For a loss of residuals it is a
     secant curvature, which is 1 for least squares. Classes and proportions have no unit.
     """
-    loss = problem.loss
-    if loss.quadratic or not (loss.link == "log" or loss.of_residual):
-        return 1.0
-    constant = problem.changed(intercept=True)
-    value, squared_slope = problem.data.total(_at_constant, loss, constant.point(constant.constant_fit()))
-    if not 0 < value < np.inf:
-        return 1.0
-    return 2 * value if loss.link == "log" else squared_slope / (2 * value)
-
-
-@np.errstate(all="ignore")
-def _at_constant(block: Block, loss: LossTerm, point: Point) -> tuple[float, float]:
-    slopes = loss.derivative(block.y, block.margins(point))
-    return float(block.value(loss, point)), float(block.weights @ (slopes * slopes))
+    loss, constant = problem.loss, problem.changed(intercept=True)
+    if loss.link != "log":
+        return constant.constants.typical_curvature if loss.of_residual else 1.0
+    with np.errstate(all="ignore"):
+        value = float(problem.data.total(Block.value, loss, constant.point(constant.constant_fit())))
+    return 2 * value if 0 < value < np.inf else 1.0
 
 
 def penalised_features(learnt: Learnt, setup: Setup) -> np.ndarray | float:
