@@ -28,39 +28,38 @@ LONG_DOUBLE_ERROR = 2.0**-63
 
 
 class DualBound:
-    """The best bound found so far, for each problem of a batch."""
+    """The best bound found so far, for each problem of a batch.
 
-    def __init__(self, objective: LinearObjective) -> None:
+    If it `projects`, a dual point may take a Gram matrix and a few passes more. Without them, a coefficient
+    that no penalty holds leaves no bound. So by default it projects if there is such a coefficient.
+    """
+
+    def __init__(self, objective: LinearObjective, projects: bool | None = None) -> None:
         self.objective = objective
+        self.projects = objective.has_open_end if projects is None else projects
         self.value: Any = np.full(objective.data.outputs, -math.inf) if objective.batch else -math.inf
         self.dual: DualPoint | None = None  # the last that raised it
         self.allowance: Any = 0.0  # for rounding, in that one's bound
         self.correlations: np.ndarray | None = None  # of the last that was considered, shaped like w
         self.unprovable = False  # there is no bound, and the projection has failed
 
-    def consider_plain(self, at: LinearEvaluation, pin: bool = False) -> None:
+    def consider_plain(self, at: LinearEvaluation) -> None:
         """Try the loss's derivative at a point."""
-        if self.objective.loss.has_conjugate and (pin or self._free() is None):
-            self.consider(dual_point.plain_dual(self.objective, at), at.x, pin)
+        if self.objective.loss.has_conjugate and (self.projects or self._free() is None):
+            self.consider(dual_point.plain_dual(self.objective, at), at.x)
 
     def consider(
-        self,
-        dual: DualPoint,
-        x: np.ndarray,
-        pin: bool = False,
-        hessian: Hessian | None = None,
-        careful: bool = False,
+        self, dual: DualPoint, x: np.ndarray, hessian: Hessian | None = None, careful: bool = False
     ) -> None:
         """Try a dual point that goes with the primal point x, which sets the scale of rounding.
 
-        It takes one pass. `pin` allows a Gram matrix and a few passes more, without which a coefficient that
-        no penalty holds leaves no bound. A `hessian` that is at hand may spare that matrix. `careful` takes
-        a pass for each output to measure the terms that may round, which mostly lowers the allowance.
+        It takes one pass. With an exact `hessian` it is always projected, which that may make cheap.
+        `careful` takes a pass for each output to measure the terms that may round, to lower the allowance.
         """
-        objective = self.objective
+        objective, projects = self.objective, self.projects or hessian is not None
         if not objective.loss.has_conjugate:
             return
-        free = self._free() if pin else None
+        free = self._free() if projects else None
         sums: _Sums | None
         if free is None:
             balanced = dual_point.balanced(objective, dual) if objective.intercept else dual
@@ -69,7 +68,7 @@ class DualBound:
         else:
             sums = self._consider_projected(dual, x, free, hessian, careful)
             self.unprovable = sums is None and bool(np.all(self.value == -math.inf))
-        if pin and sums and (unheld := sums.worth_projecting(free, self.value)) is not None:
+        if projects and sums and (unheld := sums.worth_projecting(free, self.value)) is not None:
             self._consider_projected(dual, x, unheld, hessian, careful)
 
     def _free(self) -> np.ndarray | None:

@@ -150,12 +150,12 @@ def _aimed_inside(
 
 def best_lower_bound(objective: LinearObjective, at: LinearEvaluation, thorough: bool) -> Any:
     """For each problem, from one point alone. A `thorough` bound may take a Hessian."""
-    bound, loss = DualBound(objective), objective.loss
-    if thorough and loss.has_conjugate and loss.smooth and matrix_cost(objective) < np.inf:
-        bound.consider_plain(at)
+    loss = objective.loss
+    corrects = thorough and loss.has_conjugate and loss.smooth and matrix_cost(objective) < np.inf
+    bound = DualBound(objective, projects=thorough and not corrects)
+    bound.consider_plain(at)
+    if corrects:
         hessian = MatrixHessian(objective, at)
         point = newton_point(hessian, at, 1e-10)
-        bound.consider(Correction(hessian, at, point).dual, point, pin=True, hessian=hessian)
-    else:
-        bound.consider_plain(at, pin=thorough)
+        bound.consider(Correction(hessian, at, point).dual, point, hessian)
     return bound.value

@@ -8,9 +8,9 @@ import scipy.linalg
 
 from descend.certificate.dependence import ColumnBasis, relations_hold
 from descend.data.block import Block, Point
-from descend.data.matrix import Frame
+from descend.data.matrix import Standardisation
 from descend.linalg.costs import affordable
-from descend.linalg.hessian import column_frame, symmetric
+from descend.linalg.hessian import standardisation, symmetric
 from descend.objective import LinearEvaluation, LinearObjective
 from descend.terms import maths
 from descend.terms.loss_term import LossTerm
@@ -32,7 +32,7 @@ def diagnosis(objective: LinearObjective, at: LinearEvaluation, name: Namer) -> 
     if loss.classifies and at.objective * data.rows < np.log(2) and loss.link == "logit":
         # One row on the wrong side would cost more than this.
         sizes = np.abs(objective.coefficients(at.x)).reshape(-1, data.width).max(axis=0)
-        chief = _listed(_chief(sizes / column_frame(objective)[1]), name)
+        chief = _listed(_chief(sizes / standardisation(objective)[1]), name)
         return f"the classes are separable, chiefly by {chief}, so no best fit exists: add l2"
     if loss.link != "identity" and (alone := _separation_by_single_columns(objective, at, columns, name)):
         return alone
@@ -63,14 +63,14 @@ class _FreeColumns:
         self, objective: LinearObjective, at: LinearEvaluation, columns: np.ndarray, name: Namer
     ) -> None:
         self.objective, self.at, self.columns, self.name = objective, at, columns, name
-        self.frame = centre, scale = tuple(part[columns] for part in column_frame(objective))
+        self.standard = centre, scale = tuple(part[columns] for part in standardisation(objective))
         self.side = len(columns) + objective.intercept
         self.plain = self._gram(None)
         offsets = np.append(centre * scale, 0.0)[: self.side] ** 2
         self.basis = ColumnBasis(self.plain, np.arange(self.side), self.plain.diagonal() + offsets)
 
     def _gram(self, output: int | None) -> np.ndarray:
-        arguments = self.at.loss, self.at.point, output, self.columns, self.frame
+        arguments = self.at.loss, self.at.point, output, self.columns, self.standard
         return symmetric(self.objective.data.total(_gram, *arguments), np.ones(self.side))
 
     def _named(self, places: np.ndarray) -> str:
@@ -98,7 +98,7 @@ class _FreeColumns:
         objective, basis, count = self.objective, self.basis, len(self.columns)
         if len(basis.kept) >= objective.data.rows:
             return f"{count:,} unpenalised columns are too many for {objective.data.rows:,} rows: add l2"
-        scale = np.append(self.frame[1], 1.0)
+        scale = np.append(self.standard[1], 1.0)
 
         def is_exact(relation: np.ndarray) -> bool:
             by_class = _for_classes(objective, relation)
@@ -140,14 +140,19 @@ def _weighted(block: Block) -> Values:
 
 
 def _gram(
-    block: Block, loss: LossTerm, point: Point, output: int | None, columns: np.ndarray, frame: Frame
+    block: Block,
+    loss: LossTerm,
+    point: Point,
+    output: int | None,
+    columns: np.ndarray,
+    standard: Standardisation,
 ) -> np.ndarray:
     """Weighted by one output's curvature, or else plain."""
     weights = block.weights
     if output is not None:
         weights = block.curvatures(loss, point).reshape(len(block), -1)[:, output]
     matrix = block.matrix if len(columns) == block.matrix.width else block.matrix.take_columns(columns)
-    return matrix.gram(weights, frame)
+    return matrix.gram(weights, standard)
 
 
 def _curvature_shares(block: Block, loss: LossTerm, point: Point, columns: np.ndarray) -> np.ndarray:

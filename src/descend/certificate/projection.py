@@ -22,9 +22,9 @@ from descend.certificate.dependence import ColumnBasis, relations_hold
 from descend.certificate.dual_point import DualPoint
 from descend.certificate.levels import LevelBasis
 from descend.data.block import Block, Point, by_row, pair_weights
-from descend.data.matrix import Frame, Matrix
+from descend.data.matrix import Matrix, Standardisation
 from descend.linalg.costs import affordable
-from descend.linalg.hessian import Hessian, column_frame, coupled, symmetric
+from descend.linalg.hessian import Hessian, coupled, standardisation, symmetric
 from descend.linalg.schur import LevelSplit
 from descend.objective import LinearObjective
 from descend.terms import maths
@@ -129,10 +129,10 @@ class Projection:
         self.objective, self.slack, self.levels = objective, slack, levels
         self.columns = np.arange(objective.data.width) if slack.columns is None else slack.columns
         self.side = len(self.columns) + objective.intercept
-        centre, scale = column_frame(objective)
+        centre, scale = standardisation(objective)
         # Centring would fill the levels' diagonal.
-        self.frame = centre[self.columns] * (levels is None), scale[self.columns]
-        self.shift, self.scale = np.append(self.frame[0], 0.0), np.append(self.frame[1], 1.0)
+        self.standard = centre[self.columns] * (levels is None), scale[self.columns]
+        self.shift, self.scale = np.append(self.standard[0], 0.0), np.append(self.standard[1], 1.0)
         outputs = math.prod(objective.data.outputs)
         chosen = np.ones((outputs, self.side), bool)
         chosen[:, : len(self.columns)] = unheld.reshape(outputs, -1)[:, self.columns]
@@ -189,7 +189,7 @@ class Projection:
             kept = np.append(self.columns, -1)[: self.side]
             matrix = matrix[np.ix_(kept, kept)] * scale * scale[:, None]
             return [matrix] * len(self.chosen), [1.0] * len(self.chosen)
-        grams = objective.data.total(_grams, self.slack, self.frame)
+        grams = objective.data.total(_grams, self.slack, self.standard)
         matrices = [symmetric(gram, np.ones(self.side)) for gram in grams]
         if objective.loss.per_class:
             matrix = coupled(matrices, objective.data.outputs[0])
@@ -229,7 +229,7 @@ class Projection:
         energy = np.vecdot(steps, residuals)
         longest = steps.reshape(-1, self.side).max(axis=0) * self.scale[: self.side]
         steepness, squares, moves = objective.data.total(
-            _reach, self.slack, self.dual, objective.point(x), self.frame[0], longest
+            _reach, self.slack, self.dual, objective.point(x), self.standard[0], longest
         )
         if not np.max(moves) <= LONGEST_MOVE:
             return None
@@ -270,8 +270,8 @@ def _listed_weights(block: Block, slack: _Slack) -> list[np.ndarray]:
     return [np.asarray(_weights(block, slack))]
 
 
-def _grams(block: Block, slack: _Slack, frame: Frame) -> tuple[np.ndarray, ...]:
-    return tuple(slack.matrix(block).gram(column, frame) for column in _weights(block, slack))
+def _grams(block: Block, slack: _Slack, standard: Standardisation) -> tuple[np.ndarray, ...]:
+    return tuple(slack.matrix(block).gram(column, standard) for column in _weights(block, slack))
 
 
 def _correlations(block: Block, slack: _Slack) -> np.ndarray:

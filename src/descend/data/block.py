@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from descend.data.matrix import Frame, Matrix
+from descend.data.matrix import Matrix, Standardisation
 from descend.kernels.each_row import each_row
 from descend.terms import maths
 from descend.terms.loss_term import LossTerm
@@ -211,9 +211,9 @@ class Block:
         return np.array([self.matrix.moments(column) for column in curvatures.T])
 
     def grams(
-        self, loss: LossTerm, point: Point, frame: Frame, estimate: Estimate, kind: Grams
+        self, loss: LossTerm, point: Point, standard: Standardisation, estimate: Estimate, kind: Grams
     ) -> tuple[np.ndarray, ...]:
-        """The Hessian in the standardised columns that `frame` (centre, scale) defines, as Gram matrices."""
+        """The Hessian in the standardised columns, as Gram matrices."""
         if kind is Grams.PAIRS:
             weights: Any = pair_weights(self.weights, softmax(self.margins(point)))
         elif loss.quadratic and kind is Grams.SHARED:
@@ -221,7 +221,7 @@ class Block:
         else:
             curvatures = self.curvatures(loss, point).reshape(len(self), -1)
             weights = [curvatures.mean(1)] if kind is Grams.SHARED else curvatures.T
-        return tuple(self._gram(column, frame, estimate) for column in weights)
+        return tuple(self._gram(column, standard, estimate) for column in weights)
 
     def total_curvatures(self, loss: LossTerm, point: Point) -> np.ndarray:
         """The weighted curvature of each output."""
@@ -231,10 +231,10 @@ class Block:
         """The sum of the rows, weighted by each output's curvature."""
         return self.matrix.transposed_times(self.curvatures(loss, point))
 
-    def _gram(self, weights: Values, frame: Frame, estimate: Estimate) -> np.ndarray:
+    def _gram(self, weights: Values, standard: Standardisation, estimate: Estimate) -> np.ndarray:
         if estimate.fraction == 1:
-            return self.matrix.gram(weights, frame, estimate.float32)
-        sizes = self.cache.recall("sizes", lambda: 1 + self.matrix.squared_distances(*frame))
+            return self.matrix.gram(weights, standard, estimate.float32)
+        sizes = self.cache.recall("sizes", lambda: 1 + self.matrix.squared_distances(*standard))
         scores, count = maths.to_numpy(weights * sizes), 1 + int(estimate.fraction * len(self))
         spacing = _spacing(scores, count)
         # Systematic sampling: evenly spaced marks along the running total of the scores.
@@ -244,4 +244,4 @@ class Block:
         hits = np.searchsorted(running, marks[marks <= running[-1]])
         chosen = maths.like(weights, hits[np.diff(hits, prepend=-1) > 0])
         inflated = maths.maximum(weights[chosen], spacing / sizes[chosen])
-        return self.matrix.take(chosen).gram(inflated, frame, estimate.float32)
+        return self.matrix.take(chosen).gram(inflated, standard, estimate.float32)

@@ -26,7 +26,7 @@ NARROW = 128
 # How many multiply-adds BLAS does in the time of one scattered one.
 BLAS_ADVANTAGE = 16
 
-Frame = tuple[np.ndarray, np.ndarray]  # each column's centre and scale
+Standardisation = tuple[np.ndarray, np.ndarray]  # each column's centre and scale
 Swept = tuple[Any, np.ndarray, Values]  # the weighted loss, its gradient and the margins
 
 
@@ -64,7 +64,7 @@ class Matrix(Protocol):
     def squared_distances(self, centre: np.ndarray, scale: np.ndarray) -> Values:
         """|(row - centre) * scale|^2 for each row."""
 
-    def gram(self, weights: Values, frame: Frame, float32: bool = False) -> np.ndarray:
+    def gram(self, weights: Values, standard: Standardisation, float32: bool = False) -> np.ndarray:
         """The weighted sum of the outer products of [(row - centre) * scale, 1].
 
         Only the upper triangle is read. It may be rounded to `float32`.
@@ -217,8 +217,8 @@ class MemoryMatrix:
         moments.row_quadratics(self.rows, scale**2, -2 * centre * scale**2, distances)
         return np.maximum(distances + np.sum((centre * scale) ** 2), 0.0)
 
-    def gram(self, weights: np.ndarray, frame: Frame, float32: bool = False) -> np.ndarray:
-        (centre, scale), size = frame, self.width + 1
+    def gram(self, weights: np.ndarray, standard: Standardisation, float32: bool = False) -> np.ndarray:
+        (centre, scale), size = standard, self.width + 1
         if not self.dense and BLAS_ADVANTAGE * self.entries**2 < (len(self) * size) ** 2:
             gram = np.zeros((size, size))
             pairs = self.entries**2 / max(len(self), 1) / 2
@@ -234,7 +234,7 @@ class MemoryMatrix:
         if size <= NARROW:
             side = size + -size % LANES
             gram = aligned_zeros(side, side)
-            grams.add_narrow_gram(self.rows, factors, frame, aligned_zeros(PANEL, side), gram)
+            grams.add_narrow_gram(self.rows, factors, standard, aligned_zeros(PANEL, side), gram)
             return gram[:size, :size]
         single = float32 and 1e-20 < weights.max(initial=0.0) < 1e20  # float32 has little range
         height = min(len(self), max(GRAM_PANEL // size, 256)) or 1
@@ -243,6 +243,6 @@ class MemoryMatrix:
         for first in range(0, len(self), height):
             check_deadline()
             filled = panel[: len(self) - first]
-            grams.standardised(self.rows, first, factors, frame, filled)
+            grams.standardised(self.rows, first, factors, standard, filled)
             blas.add_gram(filled, gram)
         return gram

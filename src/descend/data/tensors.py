@@ -16,7 +16,7 @@ import torch
 from descend.data import checks
 from descend.data.block import by_row
 from descend.data.dataset import LocalDataset
-from descend.data.matrix import Frame, Swept
+from descend.data.matrix import Standardisation, Swept
 from descend.data.meter import check_deadline
 from descend.terms.loss_term import LossTerm
 from descend.terms.maths import Values, like, to_numpy
@@ -167,8 +167,8 @@ class TensorMatrix:
             distances[part] = panel.sub_(shift).square_() @ squares
         return distances
 
-    def gram(self, weights: Values, frame: Frame, float32: bool = False) -> np.ndarray:
-        centre, scale = (like(self.X, array) for array in frame)
+    def gram(self, weights: Values, standard: Standardisation, float32: bool = False) -> np.ndarray:
+        centre, scale = (like(self.X, array) for array in standard)
         gram = self._empty(self.width + 1, self.width + 1).zero_()
         # A common factor is kept out of the panel, whose float32 has little range.
         unit = weights.max().clip(min=1e-300)

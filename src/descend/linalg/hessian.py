@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from descend.data.block import EXACT, Block, Estimate, Grams
-from descend.data.matrix import Frame
+from descend.data.matrix import Standardisation
 from descend.kernels.grams import fill_symmetric
 from descend.linalg.costs import sampled_cost
 from descend.linalg.factor import Factor
@@ -27,7 +27,7 @@ FLOAT32_DAMPING = 1e-6
 MOST_PROMISED = 1e6
 
 
-def column_frame(objective: LinearObjective) -> Frame:
+def standardisation(objective: LinearObjective) -> Standardisation:
     """Each column's centre, and the scale that gives it unit variance about that."""
     data = objective.data
     centre = data.means[:-1] * objective.intercept
@@ -66,7 +66,7 @@ class Hessian:
     _factor: Factor | None
 
     def __init__(self, objective: LinearObjective, at: LinearEvaluation, estimate: Estimate = EXACT) -> None:
-        self.centre, self.scale = column_frame(objective)
+        self.centre, self.scale = standardisation(objective)
         self.estimate = estimate
         self.penalise(objective)
         self.form(at)
@@ -191,10 +191,10 @@ class Hessian:
 
     def _grams(self, at: LinearEvaluation, kind: Grams) -> tuple[np.ndarray, ...]:
         """Upper triangles, in standardised columns: times `_units` on both sides, they are the Hessian's."""
-        data, frame = self.objective.data, (self.centre, self.scale)
+        data, standard = self.objective.data, (self.centre, self.scale)
         count = 1 if kind is Grams.SHARED else math.prod(data.outputs)
         passes = min(1, self.estimate.fraction * count)
-        return data.total(Block.grams, at.loss, at.point, frame, self.estimate, kind, passes=passes)
+        return data.total(Block.grams, at.loss, at.point, standard, self.estimate, kind, passes=passes)
 
     def _output_shares(self, at: LinearEvaluation) -> np.ndarray:
         """Each output's mean curvature over that of all, as a column."""

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from descend.data.block import EXACT, Block, Grams, by_row
 from descend.linalg.active_set import ActiveSet
 from descend.linalg.factor import BlockFactor, Cholesky, Factor
-from descend.linalg.hessian import FLOAT32_DAMPING, Hessian, column_frame, coupled, symmetric
+from descend.linalg.hessian import FLOAT32_DAMPING, Hessian, coupled, standardisation, symmetric
 from descend.objective import LinearEvaluation, LinearObjective
 from descend.terms.penalty import Coordinates
 
@@ -129,7 +129,7 @@ class MatrixHessian(Hessian):
         """For a quadratic loss on dense rows, only the products with the new columns are formed."""
         if not (self.exact and objective.loss.quadratic and objective.data.dense):
             return False
-        self.centre, self.scale = column_frame(objective)
+        self.centre, self.scale = standardisation(objective)
         self.penalise(objective)
         old_set, places = self.active_set, np.append(places, len(self.matrix) - 1)[: objective.shape[-1]]
         matrix = self.matrix.take(places, axis=0).take(places, axis=1)

@@ -64,7 +64,7 @@ class WorkingSet(Engine):
         if correlations is None:
             at = problem.evaluate(x)
             if np.all(estimated_plain_gap(problem, at) <= self.goal(at.objectives)):
-                self.bound.consider_plain(at, pin=problem.has_open_end)
+                self.bound.consider_plain(at)
             yield self.report(at, 0)
             correlations = problem.coefficients(loss_correlations(problem, at))
         solved = True
@@ -130,10 +130,10 @@ class WorkingSet(Engine):
         problem, dual = self.problem, engine.bound.dual
         self.bound.correlations = None
         if dual is None:
-            self.bound.consider_plain(problem.evaluate(x), pin=problem.has_open_end)
+            self.bound.consider_plain(problem.evaluate(x))
         else:
             u = np.concatenate(engine.problem.data.total(dual_point.row_values, dual, passes=0))
-            self.bound.consider(Given(problem.loss, u), x, pin=problem.has_open_end)
+            self.bound.consider(Given(problem.loss, u), x)
         if self.bound.correlations is None:
             return problem.coefficients(loss_correlations(problem, problem.evaluate(x)))
         return self.bound.correlations

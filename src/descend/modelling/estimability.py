@@ -8,8 +8,8 @@ import itertools
 import numpy as np
 
 from descend.data.block import Block, Point
-from descend.data.matrix import Frame
-from descend.linalg.hessian import column_frame, coupled, symmetric
+from descend.data.matrix import Standardisation
+from descend.linalg.hessian import coupled, standardisation, symmetric
 from descend.problems.linear import LinearProblem
 from descend.terms import maths
 from descend.terms.loss_term import LossTerm
@@ -99,17 +99,19 @@ def involved(contrasts: np.ndarray, directions: np.ndarray) -> np.ndarray:
     return np.square(contrasts @ directions).sum(axis=1) > INVOLVED * np.square(contrasts).sum(axis=1)
 
 
-def _frame(problem: LinearProblem, columns: np.ndarray) -> Frame:
-    centre, scale = column_frame(problem)
+def _frame(problem: LinearProblem, columns: np.ndarray) -> Standardisation:
+    centre, scale = standardisation(problem)
     return centre[columns], scale[columns]
 
 
-def _grams(block: Block, weights: list[Values], columns: np.ndarray, frame: Frame) -> tuple[np.ndarray, ...]:
+def _grams(
+    block: Block, weights: list[Values], columns: np.ndarray, frame: Standardisation
+) -> tuple[np.ndarray, ...]:
     matrix = block.matrix if len(columns) == block.matrix.width else block.matrix.take_columns(columns)
     return tuple(matrix.gram(own, frame, False) for own in weights)
 
 
-def _plain_gram(block: Block, columns: np.ndarray, frame: Frame) -> tuple[np.ndarray, ...]:
+def _plain_gram(block: Block, columns: np.ndarray, frame: Standardisation) -> tuple[np.ndarray, ...]:
     return _grams(block, [block.weights], columns, frame)
 
 
@@ -129,7 +131,7 @@ def _certain_rows(block: Block, loss: LossTerm, point: Point, rates: np.ndarray)
 
 
 def _uncertain_grams(
-    block: Block, loss: LossTerm, point: Point, rates: np.ndarray, columns: np.ndarray, frame: Frame
+    block: Block, loss: LossTerm, point: Point, rates: np.ndarray, columns: np.ndarray, frame: Standardisation
 ) -> tuple[np.ndarray, ...]:
     """One for each output or, under softmax, for each pair of classes."""
     uncertain, y = _uncertain(block, loss, point, rates).reshape(len(block), -1), block.y

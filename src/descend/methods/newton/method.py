@@ -103,7 +103,10 @@ class NewtonEngine(Engine):
         elif rounded := self._in_float32():
             x = yield from self._newton_steps(rounded, rounded.evaluate(x), smoothing)
         at = problem.evaluate(x, smoothing.loss)
-        self._try_plain_proof(at, settled=self.compiled)
+        if self.compiled:  # its steps end only once they have settled
+            self.bound.consider_plain(at)
+        else:
+            self._try_plain_proof(at)
         yield self.report(self._unsmoothed(at), steps)
         if not self.finished:
             yield from self._newton_steps(problem, at, smoothing)
@@ -221,12 +224,10 @@ class NewtonEngine(Engine):
         # A narrow barrier may be too ill-conditioned for a proof, so the stages on the way each leave one.
         return smoothing.is_worth_a_proof(decrease, size) and self.curvature.kind != "sweeps"
 
-    def _try_plain_proof(self, at: LinearEvaluation, settled: bool = False) -> None:
+    def _try_plain_proof(self, at: LinearEvaluation) -> None:
         """Spend a pass on the plain dual point, if one is needed and it is likely to do."""
         problem, goal = self.problem, self.goal(at.objectives)
-        if settled:
-            self.bound.consider_plain(at, pin=problem.has_open_end)
-        elif at.loss is problem.loss and not problem.has_open_end:
+        if at.loss is problem.loss and not problem.has_open_end:
             needed = at.objectives - self.bound.value > goal
             if np.any(needed) and np.all(estimated_plain_gap(problem, at) <= goal):
                 self.bound.consider_plain(at)
@@ -248,15 +249,15 @@ class NewtonEngine(Engine):
         assert hessian is not None
         if curvature.is_exact_at(at):
             correction = Correction(hessian, at, point)
-            self.bound.consider(correction.dual, point, pin=True, hessian=hessian)
+            self.bound.consider(correction.dual, point, hessian)
             if should_close and self._falls_short():
-                self.bound.consider(correction.refined(), point, pin=True, hessian=hessian, careful=True)
+                self.bound.consider(correction.refined(), point, hessian, careful=True)
         elif hessian.solves_closely:
             point = curvature.newton_point(at, 1e-6, keep=True)
-            self.bound.consider(Correction(hessian, at, point).dual, point, pin=problem.has_open_end)
+            self.bound.consider(Correction(hessian, at, point).dual, point)
         elif at.loss is not problem.loss or (problem.has_open_end and self.waited.bit_count() == 1):
             # A projection is dear, so a smooth loss tries it only at the 1st, 2nd, 4th, 8th, ... call.
-            self.bound.consider_plain(at, pin=problem.has_open_end)
+            self.bound.consider_plain(at)
         return point
 
     def _penalised_columns_lag(self, at: LinearEvaluation) -> bool:

@@ -207,7 +207,7 @@ class SDCAEngine(Engine):
             u = np.concatenate(data.total(dual_point.row_values, derivative, passes=0))
             v = problem.point(loss_correlations(problem, at)).theta
             if np.all(estimated_plain_gap(problem, at) <= self.goal(at.objectives)):
-                self.bound.consider_plain(at, pin=problem.has_open_end)
+                self.bound.consider_plain(at)
         warm.dual = u
         return x if guess is None else guess, at, DualEpochs(problem, data, u, v)
 
@@ -224,9 +224,9 @@ class SDCAEngine(Engine):
     def _prove(self, x: np.ndarray, u: np.ndarray) -> LinearEvaluation:
         problem = self.problem
         at = problem.evaluate(np.ascontiguousarray(x))
-        self.bound.consider(Given(problem.loss, u.copy()), at.x, pin=problem.has_open_end)
+        self.bound.consider(Given(problem.loss, u.copy()), at.x)
         goal = self.goal(at.objectives)
         short = problem.loss.smooth and np.any(at.objectives - self.bound.value > goal)
         if short and np.all(estimated_plain_gap(problem, at) <= 2 * goal):
-            self.bound.consider_plain(at, pin=problem.has_open_end)
+            self.bound.consider_plain(at)
         return at

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from descend.data.matrix import Frame
+from descend.data.matrix import Standardisation
 
 CLUSTERS_AT_A_TIME = 2000
 ENTRIES_AT_A_TIME = 2**22
@@ -35,7 +35,7 @@ class Clusters:
         shares = weights[counted] / weights.sum()
         self.members = sp.csr_array((shares, (cluster, counted)), shape=(self.count, len(weights)))
 
-    def gradient_products(self, slopes: np.ndarray, frame: Frame) -> np.ndarray:
+    def gradient_products(self, slopes: np.ndarray, frame: Standardisation) -> np.ndarray:
         """The sum of the outer products of the clusters' gradients, in standardised columns."""
         members, (centre, scale) = self._times(slopes), frame
         total = np.zeros((len(centre) + 1,) * 2)

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from descend.data.block import DENSE_PANEL, Block, Point
-from descend.data.matrix import Frame
-from descend.linalg.hessian import column_frame, symmetric
+from descend.data.matrix import Standardisation
+from descend.linalg.hessian import standardisation, symmetric
 from descend.modelling.estimability import null_space
 from descend.modelling.inference.density import Window
 from descend.modelling.inference.goodness import expected_curvatures
@@ -38,7 +38,7 @@ class Sandwich:
         self, problem: LinearProblem, point: Point, mass: float, window: Window | None, dropped: Any = False
     ) -> None:
         """The coefficients of the `dropped` features are taken to be 0."""
-        self.mass, self.frame, self._data = mass, column_frame(problem), problem.data
+        self.mass, self.frame, self._data = mass, standardisation(problem), problem.data
         self._arguments = problem.loss, point, self.frame, window
         (centre, scale), side = self.frame, problem.shape[-1]
         uppers = problem.data.total(_grams, *self._arguments)
@@ -90,7 +90,7 @@ class Sandwich:
 
 @np.errstate(all="ignore")
 def _grams(
-    block: Block, loss: LossTerm, point: Point, frame: Frame, window: Window | None
+    block: Block, loss: LossTerm, point: Point, frame: Standardisation, window: Window | None
 ) -> tuple[Any, ...]:
     y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
     curvatures = window.curvatures(loss, y, z) if window else loss.curvature(y, z)
@@ -106,7 +106,12 @@ def _grams(
 
 @np.errstate(all="ignore")
 def _jackknifed_gram(
-    block: Block, loss: LossTerm, point: Point, frame: Frame, window: Window | None, root: np.ndarray
+    block: Block,
+    loss: LossTerm,
+    point: Point,
+    frame: Standardisation,
+    window: Window | None,
+    root: np.ndarray,
 ) -> np.ndarray:
     y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
     curvatures = window.curvatures(loss, y, z) if window else loss.curvature(y, z)
