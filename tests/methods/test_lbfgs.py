@@ -40,7 +40,7 @@ def test_both_forms_apply_the_textbook_updates(memory):
         estimate.learn(step, change, change)
     expected = bfgs_matrix(np.diag(estimate.diagonal), pairs[-memory:])
     assert estimate.inverse_times(gradient) == pytest.approx(expected @ gradient)
-    vectors, signs = estimate.low_rank()
+    vectors, signs = estimate.low_rank(np.arange(6))
     assert np.diag(1 / estimate.diagonal) + signs * vectors.T @ vectors == pytest.approx(
         np.linalg.inv(expected)
     )

@@ -123,6 +123,13 @@ def test_rounding_on_the_boundary_leaves_a_tight_tol_within_reach(constraint):
     assert minimize(problem, x0=np.ones(6), tol=1e-12).status == "certified"
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gradient_in_float32_is_allowed_for_beside_an_exact_value(seed):
+    costs = np.random.default_rng(seed).normal(size=5)
+    problem = Function(lambda x: costs @ x, lambda x: np.float32(costs), convex=True, constraint=Box(-1, 1))
+    assert descend.certify(problem, np.full(5, 0.1)).lower_bound <= -abs(costs).sum()
+
+
 def test_a_minimum_of_zero_is_certified():
     problem = Function(lambda x: (np.sum((x - 0.3) ** 4), 4 * (x - 0.3) ** 3), True, convex=True, radius=9)
     result = minimize(problem, x0=[1, 2], max_passes=80)

@@ -100,3 +100,9 @@ def test_a_prox_of_another_penalty_never_certifies(factor):
 def test_bad_terms_are_named(build, words):
     with pytest.raises((ValueError, TypeError), match=words):
         build()
+
+
+def test_an_indicator_that_rejects_its_own_proxs_rounding_does_not_end_the_run():
+    ball = Penalty(lambda x: 0.0 if x @ x <= 1 else np.inf, lambda x, step: x / max(np.linalg.norm(x), 1))
+    result = minimize(Function(both, True, penalty=ball), x0=START)
+    assert result.objective == pytest.approx(linear(constraint=descend.Ball(1)).objective, rel=1e-4)

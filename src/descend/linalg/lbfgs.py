@@ -117,16 +117,19 @@ class ScaledPairs(SecantPairs):
     def inverse_times(self, gradient: np.ndarray) -> np.ndarray:
         return self.solve(gradient, self.diagonal.__mul__)
 
-    def low_rank(self) -> tuple[np.ndarray, np.ndarray]:
-        """W and signs, such that the Hessian itself is 1 / diagonal + W' signs W.
+    def low_rank(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """W and signs, such that these variables' Hessian is 1 / diagonal + W' signs W.
 
         It is the compact form of Byrd, Nocedal and Schnabel (1994): the pairs add Y'Y, and take away
         Z' (S B S' + L L')^-1 Z, where Z = S B + L Y, B is the first guess, and L is S Y' below its diagonal.
         """
         steps, changes, _ = self._filled()
         order = (np.arange(len(self)) - self._added) % len(self)
-        lower, scaled = (steps @ changes.T) * (order[:, None] > order), steps / self.diagonal
-        middle = scaled @ steps.T + lower @ lower.T
+        moved = np.flatnonzero(steps.any(axis=0))
+        short = steps.take(moved, axis=1)
+        lower = (short @ changes.take(moved, axis=1).T) * (order[:, None] > order)
+        middle = (short / self.diagonal[moved]) @ short.T + lower @ lower.T
+        scaled, changes = steps.take(columns, axis=1) / self.diagonal[columns], changes.take(columns, axis=1)
         factor = Cholesky(middle, middle.diagonal())
         root = dtrtri(np.triu(factor.upper))[0].T * factor.scale
         return np.vstack([changes, root @ (scaled + lower @ changes)]), np.repeat([1.0, -1.0], len(self))

@@ -33,7 +33,8 @@ class Bundle:
 
     def lower_bound(self, at: Evaluation) -> float:
         problem, best = self.problem, self.problem.lower_bound(at)
-        if not 0 < (gap := at.objective - best) < math.inf:
+        too_few = self.region and MOST_ENTRIES // at.x.size <= LATELY  # planes, to repay a linear program
+        if too_few or not 0 < (gap := at.objective - best) < math.inf:
             return best
         self._highest = best
         earlier = self.region and len(self.points) > LATELY and self.points[-LATELY]
@@ -63,7 +64,7 @@ class Bundle:
         bound = self.region.lower_bound(mean, sizes) if self.region else self.problem.lower_bound(mean)
         if not self._highest < bound < at.objective:
             return -math.inf, slope
-        self._highest, self.mean = bound, [mean]
+        self._highest, self.mean = bound, [] if self.region else [mean]  # a plane would lose its `sizes`
         return bound, slope
 
     def _by_proximal_steps(

@@ -36,7 +36,7 @@ from descend.terms.custom_penalty import Penalty
 from descend.terms.elastic_net import ElasticNet
 from descend.terms.maths import is_tensor
 from descend.terms.penalty import UNCONSTRAINED
-from descend.terms.rounding import EPSILON
+from descend.terms.rounding import EPSILON, SINGLE_EPSILON
 
 Gradient = Callable[..., Any] | bool | None
 # A user's prox gets this in place of a step of 0, by which it might divide. float32 can still hold it.
@@ -110,7 +110,7 @@ class CustomProblem(Problem):
         elif layout.holds_tensors:
             oracle = AutogradOracle(self._functions, layout)
         else:
-            box = terms.constraint if isinstance(terms.constraint, Box) else UNCONSTRAINED
+            box = Box(terms.constraint.lower, terms.constraint.upper)
             oracle = DifferenceOracle(self._functions, layout, box)
         oracle.terms = terms
         return oracle
@@ -306,6 +306,8 @@ class CustomProblem(Problem):
 
     @property
     def rounding(self) -> float:
+        if self._region and self._oracle.single_vectors:  # a plane carries its slope's error far
+            return 2 * max(SINGLE_EPSILON, self._oracle.epsilon)
         return max(8 * EPSILON, 2 * self._oracle.epsilon)
 
     @property
@@ -391,7 +393,8 @@ class CustomProblem(Problem):
         if self._start is None or self.convex or self.constants.strong_convexity:
             return ""
         unmoved = at.x == self._start
-        count = at.x.size if unmoved.all() else np.count_nonzero(unmoved & (at.gradient == 0))
+        stuck = unmoved.all() and self.gradient_norm(at) <= math.sqrt(EPSILON) * np.linalg.norm(at.gradient)
+        count = at.x.size if stuck else np.count_nonzero(unmoved & (at.gradient == 0))
         if 2 * count < at.x.size:
             return ""
         who = "the run" if count == at.x.size else f"{count:,} variables with a slope of 0"

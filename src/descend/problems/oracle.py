@@ -36,6 +36,7 @@ class Oracle:
     def __init__(self, functions: Functions, layout: Layout) -> None:
         self.functions, self.layout = functions, layout
         self._single = True
+        self.single_vectors = False  # a gradient or a prox has come in float32
         self.random = False  # the functions have been seen to answer differently at one point
 
     @property
@@ -96,6 +97,7 @@ class Oracle:
     def _as_vector(self, name: str, x: np.ndarray, returned: Any) -> np.ndarray:
         if isinstance(returned, OverflowError):
             raise NotFinite(f"{name} returned infinity", x)
+        self.single_vectors |= getattr(returned, "dtype", None) == np.float32
         return _finite(name, x, self.layout.taken(name, returned, x.shape))
 
 

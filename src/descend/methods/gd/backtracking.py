@@ -72,7 +72,7 @@ class Backtracking:
             x = self.problem.prox(moved, step)
             after = trials.evaluate(x)
             curvature = math.inf if after is None else self._curvature(at, after, step)
-            if curvature * step <= 1:
+            if curvature * step <= 1 and self.problem.nonsmooth_value(x) < math.inf:
                 self.longest = max(self.longest, step)
                 # In a corner of the constraint every step is accepted, and growing would end in overflow.
                 self.step = step if np.array_equal(x, at.x) else step * self.growth

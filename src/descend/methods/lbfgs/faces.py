@@ -1,5 +1,6 @@
 """l1 and a built-in constraint, as quasi-Newton steps see them: smooth on each face. Points are flat."""
 
+import copy
 import math
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from descend.problems.edges import INSIDE
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
-from descend.terms.constraints import SLACK, Coupling, soft_threshold
+from descend.terms.constraints import SLACK, Coupling, Simplex, soft_threshold
 from descend.terms.elastic_net import ElasticNet
 from descend.terms.rounding import EPSILON
 
@@ -50,6 +51,17 @@ class Faces:
         self.row = np.zeros(places.size, int)  # the coupling of each variable
         self.row[self.rows] = np.arange(len(self.rows))[:, None]
         self.first_distances = np.zeros(places.size)  # of the variables whose bounds have proved steep
+
+    def on(self, columns: np.ndarray) -> "Faces":
+        """For these variables, with the others at 0. There must be at most one coupling."""
+        part = copy.copy(self)
+        for name in ("l1", "coupled", "lower", "upper", "kinked", "row"):
+            setattr(part, name, getattr(self, name)[columns])
+        part.places = np.flatnonzero(part.coupled)
+        part.rows = part.places[None]
+        if isinstance(self.constraint, Simplex):
+            part.constraint = Simplex(upper=part.upper[part.places])
+        return part
 
     def _distances(self, x: np.ndarray) -> np.ndarray:
         return np.minimum(x - self.lower, self.upper - x)

@@ -23,7 +23,7 @@ from descend.data.meter import spend
 from descend.linalg.lbfgs import ScaledPairs
 from descend.methods.gd.method import after_line_search
 from descend.methods.lbfgs.faces import Faces, built_in_terms
-from descend.methods.lbfgs.subproblem import Subproblem
+from descend.methods.lbfgs.subproblem import model_minimiser
 from descend.methods.lbfgs.wolfe import BentRay, Ray, wolfe_step
 from descend.methods.protocol import Iterate, Run
 from descend.methods.sgd.method import has_random_terms, sgd_instead
@@ -111,8 +111,9 @@ def _ray(at: Evaluation, pairs: ScaledPairs, faces: Faces | None) -> Ray:
     if not faces:
         return Ray(at, -pairs.inverse_times(gradient) if pairs else -first_step(at, gradient) * gradient)
     if pairs:
-        model = Subproblem(faces, pairs, x, gradient)
-        return BentRay(at, model.minimiser(), faces, model.steps)
+        return BentRay(
+            at, model_minimiser(faces, pairs, x, gradient), faces, pairs.diagonal * faces.nearness(x)
+        )
     # A slope that presses on a bound says nothing of how far the others should go.
     short = np.full(x.size, SHORT * first_step(at, np.abs(gradient) + faces.l1))
     steps = np.full(x.size, first_step(at, (x - faces.prox(x - short * gradient, short)) / short))

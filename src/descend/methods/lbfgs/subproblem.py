@@ -5,6 +5,8 @@ minimises the model there. Here the two alternate. The Hessian is a diagonal plu
 in proportion to the variables.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from descend.data.meter import check_deadline
@@ -19,14 +21,31 @@ STIFFNESS = 1e6  # of the quadratic penalty that stands for a coupling, beside t
 BACKTRACKS = 8  # of a Newton step that leaves its face, each to a quarter
 
 
+def model_minimiser(faces: Faces, pairs: ScaledPairs, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """Among many variables, those at 0 that a gradient step would leave there are left out."""
+    nearness = faces.nearness(x) * np.ones(x.size)
+    steps, used = pairs.diagonal * nearness, np.arange(x.size)
+    if x.size > SMALL_FACE and len(faces.rows) == 1 and x[faces.rows].any():
+        used = np.flatnonzero((x != 0) | (faces.prox(x - steps * gradient, steps) != 0))
+        faces = faces.on(used)
+    vectors, signs = pairs.low_rank(used)
+    vectors /= np.sqrt(nearness[used])
+    end = np.zeros(x.size)
+    end[used] = Subproblem(faces, steps[used], vectors, signs, x[used], gradient[used]).minimiser()
+    return end
+
+
+@dataclass
 class Subproblem:
-    def __init__(self, faces: Faces, pairs: ScaledPairs, x: np.ndarray, gradient: np.ndarray) -> None:
-        units = np.sqrt(faces.nearness(x))
-        self.faces, self.steps = faces, pairs.diagonal * units**2
-        self.vectors, self.signs = pairs.low_rank()
-        self.vectors /= units
-        self.y, self.gradient = x, gradient  # the best point so far, and the model's gradient there
-        self.length = 1.0  # of a gradient step, in `steps`
+    """The model's Hessian is 1 / steps + vectors' signs vectors."""
+
+    faces: Faces
+    steps: np.ndarray
+    vectors: np.ndarray
+    signs: np.ndarray
+    y: np.ndarray  # the best point so far
+    gradient: np.ndarray  # of the model there
+    length: float = 1.0  # of a gradient step, in `steps`
 
     def minimiser(self) -> np.ndarray:
         """It ends on a proximal step, so that its zeros are exact."""
