@@ -208,3 +208,10 @@ def test_a_summary_has_a_coefficient_and_an_error_for_each_term(folder):
 def test_a_missing_data_set_is_named(tmp_path):
     run = script("side_by_side.py", "a9a", "--data", tmp_path)
     assert run.returncode == 1 and "libsvm/a9a" in run.stderr and "Traceback" not in run.stderr
+
+
+def test_every_rival_of_an_own_objective_reaches_the_same_optimum(module):
+    composite = module("composite")
+    for case, rivals in (composite.logistic(30, raw=False), 3), (composite.portfolio(30), 2):
+        cells = composite.race(case, repeats=1, patience=60)[: 1 + rivals]
+        assert all(cell[0].isdigit() for cell in cells)

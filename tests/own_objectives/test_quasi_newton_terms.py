@@ -151,3 +151,9 @@ def test_a_factorisation_from_zeros_says_that_it_never_began(bias, words):
     problem = Function(lambda p: np.sum((np.outer(p[:2], p[2:4]) + bias * p[4] - target) ** 2))
     assert words in minimize(problem, x0=np.zeros(5)).message
     assert "never left" not in minimize(problem, x0=np.arange(5)).message
+
+
+def test_a_start_in_the_best_corner_is_stationary():
+    costs = np.random.default_rng(0).uniform(1, 99, 8)
+    problem = Function(lambda x: (costs @ x, costs), True, constraint=Box(0.3, 1))
+    assert minimize(problem, x0=np.zeros(8)).status == "stationary"

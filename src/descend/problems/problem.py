@@ -251,7 +251,9 @@ class Problem:
         # A short step, so that the prox acts only on what touches a kink or a boundary.
         step = 1e-4 * size / (slope or 1.0)
         moved = at.x - step * at.gradient
-        return at.gradient + (moved - self.prox(moved, step)) / step
+        end = self.prox(moved, step)
+        held = (end == at.x) & (moved != at.x)  # for these, the sum below would be rounding and not 0
+        return np.where(held, 0.0, at.gradient + (moved - end) / step)
 
     def gradient_norm(self, at: Evaluation) -> float:
         projected = self.projected_gradient(at)

@@ -55,7 +55,7 @@ def _filled(values: np.ndarray, steps: Any, upper: Any, total: float) -> np.ndar
             weights, count = steps * kept, int(np.count_nonzero(kept))
             level = (np.vecdot(weights, enters) - total) / np.maximum(weights.sum(axis=1), 1e-300)
             kept &= enters > level[:, None]
-        found = weights * (enters - level[:, None])
+        found = np.where(kept, weights * (enters - level[:, None]), 0.0)
         if np.abs((shares := found.sum(axis=1) / total) - 1).max() < SLACK:
             return found / shares[:, None]
     full = enters - upper / steps
