@@ -130,6 +130,11 @@ def test_a_gradient_in_float32_is_allowed_for_beside_an_exact_value(seed):
     assert descend.certify(problem, np.full(5, 0.1)).lower_bound <= -abs(costs).sum()
 
 
+def test_a_set_too_wide_for_a_proof_still_ends_well():
+    result = minimize(Function(squares, True, convex=True, constraint=Box(-1e30, 1e30)), x0=np.ones(6))
+    assert (result.status, result.passes < 100) == ("stationary", True)
+
+
 def test_a_minimum_of_zero_is_certified():
     problem = Function(lambda x: (np.sum((x - 0.3) ** 4), 4 * (x - 0.3) ** 3), True, convex=True, radius=9)
     result = minimize(problem, x0=[1, 2], max_passes=80)

@@ -29,7 +29,7 @@ from descend.problems.linear_constants import LinearConstants
 from descend.problems.own_penalty import given_penalty
 from descend.problems.presolve import Reduction, reduction
 from descend.problems.problem import Problem
-from descend.terms.constraints import Box, Constraint
+from descend.terms.constraints import Constraint
 from descend.terms.custom_penalty import Penalty
 from descend.terms.loss_term import LossTerm
 from descend.terms.losses import named_loss
@@ -134,13 +134,6 @@ class LinearProblem(LinearObjective, Problem):
     @property
     def has_nonsmooth_value(self) -> bool:  # type: ignore[override]
         return self.penalty.sparsifies
-
-    def box(self, shape: tuple[int, ...]) -> Box | None:
-        limits = self.penalty.constraint
-        if self.has_nonsmooth_value or not isinstance(limits, Box):
-            return None
-        lower = self.with_coefficients(np.full(shape, -math.inf), limits.lower)
-        return Box(lower, self.with_coefficients(np.full(shape, math.inf), limits.upper))
 
     def gradient_bound_covers_steps(self) -> bool:
         unbounded = self.penalty.constraint.size((self.data.width,)) == math.inf

@@ -142,7 +142,8 @@ class StoppingRule:
         self._stop_if_certified()
         self._search(chosen)
         self._stop_if_certified()
-        self._stop_if_stationary(chosen, self._is_stationary(chosen, self.problem.gradient_norm(chosen)))
+        flat = self._is_stationary(chosen, self.problem.gradient_norm(chosen))
+        self._stop_if_stationary(chosen, flat, last=True)
 
     def _is_stationary(self, at: Evaluation, norm: float) -> bool:
         tol = self.run.tol
@@ -164,7 +165,7 @@ class StoppingRule:
         if 0 <= self.chosen.objective - self.lower_bound <= self.run.tol * (self._first - at.objective):
             raise Stop(Status.CERTIFIED)
         settled = rounded or self.evidence.is_settled(at, self.problem.gradient_norm(at), self.run.tol)
-        self._stop_if_stationary(at, settled)
+        self._stop_if_stationary(at, settled, last=True)
         raise Stop(Status.STALLED, "rounding allows no more progress")
 
     def _allowed(self) -> Any:
@@ -200,10 +201,11 @@ class StoppingRule:
         if not self.problem.refutation or self._is_certified():
             raise Stop(Status.CERTIFIED)
 
-    def _stop_if_stationary(self, at: Evaluation, flat: bool) -> None:
+    def _stop_if_stationary(self, at: Evaluation, flat: bool, last: bool = False) -> None:
         if flat and self._is_far_above_the_best(at):  # a long step has landed on a plateau
             return
-        if self.run.tol and flat and self.lower_bound == -math.inf and not self._is_out_of_time():
+        unproved = self.lower_bound == -math.inf or (last and self.problem.wide_bounds)
+        if self.run.tol and flat and unproved and not self._is_out_of_time():
             self.chosen = at
             self.evidence.probe(at)
             raise Stop(Status.STATIONARY, self.why_no_certificate())
