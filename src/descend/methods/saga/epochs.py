@@ -1,96 +1,72 @@
-"""SAGA's steps, a pass at a time, with the pauses that the run asks for."""
+"""SAGA's steps, a pass at a time. They need no full gradient after the first."""
 
-import contextlib
 import math
-from collections.abc import Generator, Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from descend.data.meter import OutOfBudget
 from descend.methods.protocol import Iterate
+from descend.methods.stochastic.epochs import Epochs
 from descend.methods.stochastic.inner_loop import InnerLoop
-from descend.methods.stochastic.oracle import StochasticOracle
-from descend.methods.stochastic.step_control import StepControl, unless_blown_up
+from descend.methods.stochastic.step_control import StepControl
 from descend.objective import Evaluation
-from descend.problems.problem import NotFinite
 
 # A pass of independent draws misses 1/e of the rows, whose gradients stay stale. So the gap, which is
 # quadratic in the error, seldom falls by more than this factor in a pass.
 FASTEST_FALL = math.e**2
 
 
-def fixed_epochs(loop: InnerLoop, x: np.ndarray, step: float) -> Iterator[Iterate]:
-    """The steps need no full gradient after the first. One is taken now and then, to watch the run."""
-    oracle = loop.oracle
-    at = yield from _opening(loop, x)
-    unwatched = 0
-    while True:
-        for _ in range(unwatched):
-            steps = yield from _epoch(loop, step)
-            yield Iterate(loop.x, steps, True, None, -math.inf)
-        steps = yield from _epoch(loop, step)
-        with oracle.run.monitoring():
-            before, at = at, oracle.problem.evaluate(loop.x)
-        gain = before.objective - at.objective
-        yield oracle.epoch_end(at, steps, gain, loop.variance(at))
-        unwatched = _passes_too_soon(oracle, at) if gain > 0 else 0
+class FixedEpochs(Epochs):
+    """A full gradient is taken now and then, to watch the run."""
+
+    def __init__(self, loop: InnerLoop, start: Evaluation, step: float) -> None:
+        super().__init__(loop)
+        self.at, self.step, self.unwatched = start, step, 0
+        loop.start(start.x, start)
+
+    def end(self, steps: int, after: Evaluation | None) -> Iterate:
+        if self.unwatched:
+            self.unwatched -= 1
+            return Iterate(self.loop.x, steps, lower_bound=-math.inf)
+        with self.run.monitoring():
+            before, self.at = self.at, self.problem.evaluate(self.loop.x)
+        gain = before.objective - self.at.objective
+        self.unwatched = self._passes_too_soon() if gain > 0 else 0
+        return self.oracle.epoch_end(self.at, steps, gain, self.loop.variance(self.at))
+
+    def _passes_too_soon(self) -> int:
+        """How many of the next passes cannot reach the tolerance. Small and recorded runs are watched."""
+        rows = self.oracle.in_memory
+        if rows is None or rows.measures_variance:
+            return 0
+        excess = rows.gap_over_tolerance(self.at)
+        return int(math.log(excess, FASTEST_FALL)) if 1 < excess < math.inf else 0
 
 
-def _passes_too_soon(oracle: StochasticOracle, at: Evaluation) -> int:
-    """How many of the next passes cannot reach the tolerance. Small and recorded runs are watched anyway."""
-    rows = oracle.in_memory
-    if rows is None or rows.measures_variance:
-        return 0
-    excess = rows.gap_over_tolerance(at)
-    return int(math.log(excess, FASTEST_FALL)) if 1 < excess < math.inf else 0
-
-
-def adaptive_epochs(loop: InnerLoop, x: np.ndarray) -> Iterator[Iterate]:
+class AdaptiveEpochs(Epochs):
     """The step of `StepControl`. An epoch that ascends is taken back, and the table is then filled anew."""
-    oracle, run = loop.oracle, loop.oracle.run
-    at = yield from _opening(loop, x)
-    control = StepControl(loop, importance=loop.batch_size == 1)
-    while not control.exhausted:
-        step, steps, after = control.step(at), 1, None
-        run.method = replace(run.method, step=step)
-        with contextlib.suppress(NotFinite):
-            steps = yield from _epoch(loop, step, fallback=at)
-            try:
-                after = oracle.problem.evaluate(loop.x)
-            except OutOfBudget:
-                yield Iterate(unless_blown_up(loop, at), steps, False)
-                raise
-        if after is not None and control.descended(at, after):
-            control.scale *= control.growth(at, after)
-            gain, at = at.objective - after.objective, after
-            yield oracle.epoch_end(at, steps, gain, loop.variance(at))
-        else:
-            control.shorten(at, after)
-            yield oracle.epoch_end(at, steps, None)
-            loop.start(at.x, at)
 
+    fallback: Evaluation
 
-def _opening(loop: InnerLoop, x: np.ndarray) -> Generator[Iterate, None, Evaluation]:
-    with loop.oracle.run.monitoring():  # filling the table is what counts as the pass
-        at = loop.oracle.problem.evaluate(x)
-    yield loop.oracle.epoch_end(at, 0, math.inf)
-    loop.start(x, at)
-    return at
+    def __init__(self, loop: InnerLoop, start: Evaluation) -> None:
+        super().__init__(loop)
+        self.control = StepControl(loop, importance=loop.batch_size == 1)
+        self.fallback, self.restarts = start, True
 
+    def begin(self) -> None:
+        if self.restarts:
+            self.loop.start(self.fallback.x, self.fallback)
+        self.step = self.control.step(self.fallback)
+        self.run.method = replace(self.run.method, step=self.step)
 
-def _epoch(loop: InnerLoop, step: float, fallback: Evaluation | None = None) -> Generator[Iterate, None, int]:
-    """A pass of steps. Yields the points on the way, and returns how many steps follow the last.
+    def evaluate(self) -> Evaluation:
+        return self.problem.evaluate(self.loop.x)
 
-    An epoch that can be taken back to `fallback` is not to be judged.
-    """
-    run, left = loop.oracle.run, math.ceil(loop.oracle.terms / loop.batch_size)
-    while True:
-        count = min(loop.allowance(), left)
-        loop.advance(np.full(count, step))
-        if not (left := left - count):
-            return count
-        recorded = run.record_every and (run.steps + count) % run.record_every == 0
-        variance = loop.variance() if recorded else math.nan
-        x = unless_blown_up(loop, fallback) if fallback and loop.is_looked_at(count) else loop.x
-        yield Iterate(x, count, False, None, -math.inf if fallback else None, variance)
+    def end(self, steps: int, after: Evaluation | None) -> Iterate:
+        before, control = self.fallback, self.control
+        if after is None or not control.descended(before, after):
+            control.shorten(before, after)
+            self.restarts, self.exhausted = True, control.exhausted
+            return self.oracle.epoch_end(before, steps, None)
+        control.scale *= control.growth(before, after)
+        self.fallback, self.restarts, self.exhausted = after, False, control.exhausted
+        gain = before.objective - after.objective
+        return self.oracle.epoch_end(after, steps, gain, self.loop.variance(after))

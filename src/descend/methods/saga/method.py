@@ -20,7 +20,7 @@ from descend import theory
 from descend.data.meter import spend
 from descend.kernels.row_steps import Table
 from descend.methods.protocol import Iterate, Run
-from descend.methods.saga.epochs import adaptive_epochs, fixed_epochs
+from descend.methods.saga.epochs import AdaptiveEpochs, FixedEpochs
 from descend.methods.saga.guarantees import importance_sampling, promise, uniform_sampling
 from descend.methods.sgd.method import has_random_terms, sgd_instead
 from descend.methods.stochastic.compiled_loop import CompiledLoop, eager_batch_size, moves_every_column
@@ -123,9 +123,15 @@ class SAGA:
             raise ValueError('step="theory" needs term_smoothness, which is unknown here: use step="auto"')
         else:
             run.promise = 'the theorem needs a fixed step, such as step="theory"'
-            return adaptive_epochs(loop, x)
+            return self._epochs(loop, x, None)
         run.method, run.promise = replace(self, step=step), promise(loop, x, step, sampling)
-        return fixed_epochs(loop, x, step)
+        return self._epochs(loop, x, step)
+
+    def _epochs(self, loop: InnerLoop, x: np.ndarray, step: float | None) -> Iterator[Iterate]:
+        with loop.oracle.run.monitoring():  # filling the table is what counts as the pass
+            start = loop.oracle.problem.evaluate(x)
+        yield loop.oracle.epoch_end(start, 0, math.inf)
+        yield from (FixedEpochs(loop, start, step) if step else AdaptiveEpochs(loop, start)).iterates()
 
     def _inner_loop(self, oracle: StochasticOracle) -> InnerLoop:
         auto, rows, metric = self.step == "auto", oracle.compiled, Metric(oracle.problem)

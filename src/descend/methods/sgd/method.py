@@ -17,10 +17,11 @@ import numpy as np
 
 from descend.methods.protocol import Iterate, Promise, Run
 from descend.methods.sgd.adaptive_step import AdaptiveStep
-from descend.methods.sgd.constants import RunConstants, run_constants
+from descend.methods.sgd.constants import run_constants
+from descend.methods.sgd.epochs import SGDEpochs
 from descend.methods.sgd.loops import CompiledSGDLoop, MeasuringLoop
 from descend.methods.sgd.running_metric import RunningMetric
-from descend.methods.sgd.schedules import DECAYING, Schedule, Scheduler
+from descend.methods.sgd.schedules import DECAYING, Scheduler
 from descend.methods.stochastic.draws import Draws
 from descend.methods.stochastic.inner_loop import NO_AVERAGE, NUMPY_BATCHES, NumPyLoop
 from descend.methods.stochastic.metrics import DiagonalMetric, Metric, column_rates
@@ -102,7 +103,10 @@ class SGD:
         run.method, run.returns_last = replace(self, step=schedule.step, output=output), output != "best"
         run.promise = self._promise(schedule.promise, output)
         yield Iterate(x, 0)
-        yield from self._steps(known, schedule, averages=output != "last")
+        loop = self._inner_loop(oracle, x)
+        loop.start(x)
+        lengths = schedule.lengths or AdaptiveStep(loop, known).lengths
+        yield from SGDEpochs(loop, lengths, output, schedule.uniform).iterates()
 
     def _promise(self, promise: Promise | str, output: str) -> Promise | str:
         if self.noise:
@@ -112,27 +116,6 @@ class SGD:
         if output == "last" and isinstance(promise, Promise) and not promise.of_gradient:
             return 'the theorems do not cover output="last": use "average" or "best"'
         return promise
-
-    def _steps(self, known: RunConstants, schedule: Schedule, averages: bool) -> Iterator[Iterate]:
-        """Runs of steps, up to each pause, and the average after each."""
-        oracle, run = known.oracle, known.oracle.run
-        loop = self._inner_loop(oracle, known.x)
-        loop.start(known.x)
-        lengths = schedule.lengths or AdaptiveStep(loop, known).lengths
-        epoch, done = math.ceil(oracle.terms / self.batch_size), 0
-        while True:
-            count = min(loop.allowance(), epoch - done % epoch)
-            steps = lengths(np.arange(done + 1.0, done + 1 + count))  # it may give fewer
-            numbers = np.arange(done + 1.0, done + 1 + len(steps))
-            weights = np.ones(len(steps)) if schedule.uniform else numbers
-            loop.advance(steps, weights if averages else NO_AVERAGE)
-            done += len(steps)
-            point, current = loop.x, None
-            if averages:
-                weight = done if schedule.uniform else done * (done + 1) / 2
-                point, current = oracle.problem.prox(loop.total / weight, 0.0), point
-            variance = loop.variance() if done % (run.record_every or epoch) == 0 else math.nan
-            yield Iterate(point, len(steps), done % epoch == 0, variance=variance, current=current)
 
     def _inner_loop(self, oracle: StochasticOracle, x: np.ndarray) -> MeasuringLoop:
         metric, draws = Metric(oracle.problem), Draws(oracle.terms, oracle.run.rng)

@@ -2,7 +2,7 @@
 
 Problem: minimise the mean of n smooth terms f_i, plus a convex term that has a prox.
 Update: an epoch takes the full gradient at a snapshot z, and then steps w+ = prox(w - a v) along
-    v = grad f_i(w) - grad f_i(z) + grad f(z), for random i. `SVRGLoop` has the steps, and `SVRG._epochs` the
+    v = grad f_i(w) - grad f_i(z) + grad f(z), for random i. `SVRGLoop` has the steps, and `epochs.py` the
     rest.
 Assumptions: every term is convex and L-smooth, and the objective is strongly convex.
 Guarantee: each epoch shrinks the expected suboptimality by a constant factor. See `guarantees.py`.
@@ -17,7 +17,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from descend.data.meter import Meter, OutOfBudget, spend
+from descend.data.meter import Meter, spend
 from descend.methods.newton.curvature import cheapest_hessian
 from descend.methods.protocol import Iterate, Run
 from descend.methods.sgd.method import has_random_terms, sgd_instead
@@ -26,14 +26,12 @@ from descend.methods.stochastic.draws import Draws
 from descend.methods.stochastic.inner_loop import NO_AVERAGE, InnerLoop, NumPyLoop
 from descend.methods.stochastic.metrics import DiagonalMetric, Metric, column_rates
 from descend.methods.stochastic.oracle import StochasticOracle, oracle_for, require_smooth_sum
-from descend.methods.stochastic.step_control import unless_blown_up
 from descend.methods.svrg import guarantees
-from descend.methods.svrg.epoch import Epoch
-from descend.methods.svrg.epoch_rules import rule_for
+from descend.methods.svrg.epochs import SVRGEpochs
 from descend.methods.svrg.hessian_metric import HessianMetric
 from descend.methods.svrg.katyusha import CompiledKatyushaLoop, KatyushaLoop
 from descend.methods.svrg.settings import Settings, filled_in
-from descend.problems.problem import NotFinite, Problem
+from descend.problems.problem import Problem
 from descend.terms.arguments import one_of, real, whole
 
 SNAPSHOTS = ("last", "random", "average", "loopless")
@@ -113,37 +111,11 @@ class SVRG:
         return self._epochs(settings, oracle, oracle.first_guess(x) if self.step == "auto" else x)
 
     def _epochs(self, settings: Settings, oracle: StochasticOracle, x: np.ndarray) -> Iterator[Iterate]:
-        """The outer loop."""
-        problem, run = oracle.problem, oracle.run
         with Meter().running():  # it is paid for after the history's first row
-            snapshot = problem.evaluate(x)
+            snapshot = oracle.problem.evaluate(x)
         yield oracle.epoch_end(snapshot, 0, math.inf)
         spend(1)
-        loop = _inner_loop(settings, oracle)
-        rule = rule_for(settings, loop)
-        while not rule.exhausted:
-            step = rule.begin(x, snapshot)
-            run.method = replace(run.method, step=step)
-            epoch, after, variance = Epoch(settings, loop), None, math.nan
-            try:
-                end = yield from epoch.steps(step)
-                x = loop.x if settings.snapshot == "loopless" and not settings.momentum else end
-                after = problem.evaluate(end)
-                variance = loop.variance(after if settings.snapshot == "last" else None)
-            except OutOfBudget:
-                if epoch.unreported:
-                    last = unless_blown_up(loop, snapshot) if rule.adapts else x
-                    yield Iterate(last, epoch.unreported, False)
-                raise
-            except NotFinite:
-                if not rule.adapts:
-                    raise
-            before, snapshot = snapshot, rule.next_snapshot(snapshot, after)
-            if snapshot is after and x is not end:  # the loopless iterate is a step ahead of its snapshot
-                yield Iterate(x, epoch.unreported, variance=variance)
-            else:
-                x, gain = snapshot.x, None if snapshot is before else before.objective - snapshot.objective
-                yield oracle.epoch_end(snapshot, epoch.unreported or 1, gain, variance)
+        yield from SVRGEpochs(_inner_loop(settings, oracle), settings, snapshot).iterates()
 
     def _require_suitable(self, oracle: StochasticOracle) -> None:
         require_smooth_sum(oracle, "SVRG")
