@@ -30,7 +30,7 @@ def bowl(centre=CENTRE, least=1.0, scale=1.0):
 def test_a_steep_start_does_not_loosen_tol(start, method, known):
     best = by_scipy(poisson, np.zeros(6), jac=True, tol=1e-12).fun
     result = minimize(FiniteSum(poisson, True, 200, **known), method, x0=np.full(6, start), max_passes=500)
-    assert result.status in ("certified", "stationary") or method not in ("auto", "gd")
+    assert result.status in ("certified", "stationary") or method == GD(momentum=True)
     assert result.objective <= best * (1 + 1e-6) or result.status not in ("certified", "stationary")
 
 

@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 from oracle import Case, random_case, targets
 from scipy.special import expit
+from sklearn.datasets import load_digits
 
 import descend
 from descend import SGD, SVRG, FiniteSum, LinearProblem, minimize
@@ -56,6 +57,19 @@ def test_a_raw_column_and_heavy_weights(shape, density):
     weights = np.repeat([1000.0, 0.0, 1.0], [10, 10, len(y) - 20])
     result = assert_certifies(LinearProblem(X, y, "logistic", l2=0.01, sample_weight=weights), passes=60)
     assert result.method.precondition == ("hessian" if density is None else "diagonal")
+
+
+@pytest.mark.parametrize(
+    ("powers", "better", "worse"), [(2, "hessian", "diagonal"), (6, "diagonal", "hessian")]
+)
+def test_wide_softmax_takes_a_hessian_only_if_each_class_can_have_its_own(powers, better, worse):
+    X, y = load_digits(return_X_y=True)
+    columns = np.hstack([(X / 16) ** k for k in range(1, powers + 1)])
+    problem = LinearProblem(columns, y, "multinomial", l2=3e-3)
+    best = minimize(problem, tol=1e-9).objective
+    default, other = (minimize(problem, SVRG(precondition=p), max_passes=30) for p in (None, worse))
+    assert default.method.precondition == better
+    assert default.objective - best < (other.objective - best) / 3
 
 
 @pytest.mark.parametrize("method", [SVRG(), SVRG("theory"), SVRG(0.3, inner=1)])

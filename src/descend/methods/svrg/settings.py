@@ -3,10 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 
-from descend.methods.newton.curvature import cheapest_hessian
+from descend.linalg.costs import affordable, forming_cost, matrix_cost
+from descend.linalg.preconditioner import BLOCKS_COST
+from descend.methods.newton.curvature import cheapest_hessian, eliminates
 from descend.methods.stochastic.compiled_loop import eager_batch_size, moves_every_column
 from descend.methods.stochastic.inner_loop import NUMPY_BATCHES
 from descend.methods.stochastic.oracle import StochasticOracle
+from descend.problems.linear import LinearProblem
 
 # Batches in a pass. Each costs a solve, and must be large for its own Hessian to be near the whole's.
 HESSIAN_BATCHES = 4
@@ -46,7 +49,7 @@ def filled_in(
     auto, terms = step == "auto", oracle.terms
     if oracle.linear and (precondition is True or (precondition is None and auto)):
         large = not momentum and (precondition or not (batch_size or inner))
-        precondition = "hessian" if large and cheapest_hessian(oracle.linear) != "sweeps" else "diagonal"
+        precondition = "hessian" if large and _has_good_hessian(oracle.linear) else "diagonal"
     if precondition == "hessian":
         usual_batch, usual_sampling = math.ceil(terms / HESSIAN_BATCHES), "shuffle"
     elif auto:
@@ -68,6 +71,16 @@ def filled_in(
     )
     passes = 1 if auto or precondition == "hessian" or settings.snapshot == "loopless" else 2
     return replace(settings, inner=inner or math.ceil(passes * terms / settings.batch_size))
+
+
+def _has_good_hessian(problem: LinearProblem) -> bool:
+    """Without BFGS to correct it, one Gram matrix for all of softmax's classes does worse than a diagonal."""
+    if problem.loss.per_class and matrix_cost(problem) == math.inf and not eliminates(problem):
+        classes, side = problem.shape
+        cost = forming_cost(problem, classes * problem.rows, classes * side**3)
+        if cost > BLOCKS_COST or not affordable(problem, side, classes):
+            return False
+    return cheapest_hessian(problem) != "sweeps"
 
 
 def _batch_size(oracle: StochasticOracle, momentum: bool) -> int:
