@@ -192,6 +192,26 @@ def test_skewed_columns_are_learnt_in_one_pass(loss, shape, seed):
         assert streamed(SGDRegressor(loss=loss), X, y).score(X, margins) > 0.99
 
 
+@pytest.mark.parametrize("drift", ["none", "abrupt", "gradual"])
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_a_stream_forgets_after_a_drift_and_only_then(classes, drift):
+    rng, n = np.random.default_rng(0), 24_000
+    X, (old, new) = rng.normal(size=(n + 4000, 8)), rng.normal(size=(2, 8, classes or 1))
+    time = np.minimum(np.arange(len(X)) / n, 1)[:, None]
+    share = {"none": 1.0, "abrupt": time > 0.85, "gradual": time}[drift]
+    margins = (1 - share) * (X @ old) + share * (X @ new)
+    if classes:
+        y, estimator = (margins + rng.gumbel(size=margins.shape)).argmax(axis=1), SGDClassifier("log_loss")
+    else:
+        y, estimator = margins[:, 0] + rng.normal(size=len(X)), SGDRegressor()
+    forgetting, keeping = (
+        error(streamed(clone(estimator).set_params(average=average), X[:n], y[:n]), X[n:], y[n:])
+        for average in (False, True)
+    )
+    assert forgetting < 1.06 * error(estimator.fit(X[n:], y[n:]), X[n:], y[n:])
+    assert forgetting == keeping if drift == "none" else forgetting < keeping / 1.05
+
+
 def test_only_the_log_loss_gives_probabilities():
     assert not any(hasattr(SGDClassifier(), name) for name in ("predict_proba", "predict_log_proba"))
 

@@ -81,7 +81,7 @@ class StreamEstimator(LinearEstimator):
         """With a column for each output."""
         return samples.weights[:, None]
 
-    def _feed(self, samples: Samples, outputs: int) -> None:
+    def _feed(self, samples: Samples, outputs: int, forgets: bool = False) -> None:
         """Take a step on each row."""
         loss, y, (alpha, ratio) = self._loss_term(), samples.y[:, None], self._strength()
         if loss.classifies and not loss.per_class:
@@ -91,7 +91,7 @@ class StreamEstimator(LinearEstimator):
             self._stream = Stream(self.n_features_in_, outputs, bool(self.fit_intercept), rng)
         penalty = Coordinates(alpha * ratio, alpha * (1 - ratio), -math.inf, math.inf)
         self._stream.learn(
-            samples.X, y.astype(float), self._row_weights(samples), loss, penalty, self.shuffle
+            samples.X, y.astype(float), self._row_weights(samples), loss, penalty, self.shuffle, forgets
         )
         self.t_ = self._stream.rows + 1.0
 
@@ -114,7 +114,7 @@ class StreamEstimator(LinearEstimator):
                 self._feed(samples, outputs)  # for its rates
             if not np.array_equal(model, self._stream.model):
                 self._stream.move_to(model)
-        self._feed(samples, outputs)
+        self._feed(samples, outputs, forgets=not self.average)
         for outdated in ("coef_", "intercept_", "result_"):
             self.__dict__.pop(outdated, None)
         self.n_iter_ = 1
