@@ -39,9 +39,10 @@ def slope(steps, errors):
 )
 def test_the_steps_and_their_average_are_those_of_the_textbook(step, length, weight):
     centres, drawn = np.random.default_rng(0).normal(1, 1, size=(30, 2)), []
+    in_order = np.split(np.arange(30), 10)  # the batches that evaluate the whole
 
     def gradient(x, rows):
-        drawn.extend([rows] * (len(rows) == 3))
+        drawn.extend([rows] * (not any(np.array_equal(rows, part) for part in in_order)))
         return x - centres[rows].mean(axis=0)
 
     value = lambda x, rows: ((x - centres[rows]) ** 2).sum(axis=1).mean() / 2  # noqa: E731
@@ -166,7 +167,7 @@ def test_without_a_projection_the_first_steps_are_capped():
 def test_no_constants_are_needed_at_any_scale(scale):
     problem = Expectation(lambda x, rng: scale * (x - 5 * scale + scale * rng.normal(size=2)))
     result = minimize(problem, "sgd", x0=[0, 0], max_steps=3000)
-    assert result.method == SGD("adaptive", output="average")
+    assert result.method == SGD("adaptive", 1, "average", precondition=True)
     np.testing.assert_allclose(result.x, 5 * scale, rtol=0.03)
 
 

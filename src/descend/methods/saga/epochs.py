@@ -19,7 +19,7 @@ class FixedEpochs(Epochs):
 
     def __init__(self, loop: InnerLoop, start: Evaluation, step: float) -> None:
         super().__init__(loop)
-        self.at, self.step, self.unwatched = start, step, 0
+        self.at, self.step, self.unwatched = start, step, self.oracle.passes_per_check - 1
         loop.start(start.x, start)
 
     def end(self, steps: int, after: Evaluation | None) -> Iterate:
@@ -29,14 +29,14 @@ class FixedEpochs(Epochs):
         with self.run.monitoring():
             before, self.at = self.at, self.problem.evaluate(self.loop.x)
         gain = before.objective - self.at.objective
-        self.unwatched = self._passes_too_soon() if gain > 0 else 0
+        self.unwatched = self._passes_too_soon(gain)
         return self.oracle.epoch_end(self.at, steps, gain, self.loop.variance(self.at))
 
-    def _passes_too_soon(self) -> int:
+    def _passes_too_soon(self, gain: float) -> int:
         """How many of the next passes cannot reach the tolerance. Small and recorded runs are watched."""
         rows = self.oracle.in_memory
-        if rows is None or rows.measures_variance:
-            return 0
+        if rows is None or rows.measures_variance or not gain > 0:
+            return self.oracle.passes_per_check - 1
         excess = rows.gap_over_tolerance(self.at)
         return int(math.log(excess, FASTEST_FALL)) if 1 < excess < math.inf else 0
 

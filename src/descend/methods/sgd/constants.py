@@ -11,8 +11,7 @@ from descend.terms.constraints import Constraint
 from descend.terms.rounding import sum_error
 from descend.theory.arithmetic import ROUNDING
 
-LEAST_DISTANCE = 1e-6  # of the start's size: the adaptive step's first move, as in its paper
-# On a linear problem the first move is this share of the way that would take the objective to 0.
+# The adaptive step's first move is this share of the way that would take the objective to 0.
 LINEAR_DISTANCE = 0.01
 # A pass of fewer rows is too few steps to leave the start behind, and so counts as less than one.
 FEW_ROWS = 10_000
@@ -61,10 +60,6 @@ class RunConstants:
     def safe_step(self, rates: np.ndarray | None = None) -> float:
         """1 / (2L), which needs no projection. `rates` scale a linear problem's columns."""
         return 1 / (2 * self.smoothness) if self.smoothness else math.inf
-
-    def short_distance(self, rates: np.ndarray | None = None) -> float | None:
-        """Well short of a likely distance from the start to a minimiser, if anything tells it."""
-        return None
 
     def quiet_step(self, steps: float) -> float:
         """A constant step whose noise averages out over so many steps, if the theorem's is far too long."""
@@ -151,6 +146,7 @@ class LinearRunConstants(RunConstants):
         return 1 / (2 * smoothness) if smoothness else math.inf
 
     def short_distance(self, rates: np.ndarray | None = None) -> float | None:
+        """Well short of a likely distance from the start to a minimiser, if anything tells it."""
         problem, mean_square = self.problem, self._mean_square(rates)
         if not (problem.never_negative and mean_square and (value := problem.value(self.x))):
             return None

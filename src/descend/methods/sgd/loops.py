@@ -1,6 +1,5 @@
 """What the adaptive step needs of SGD's inner loop, and that loop's compiled form."""
 
-import math
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +11,6 @@ from descend.methods.stochastic.inner_loop import InnerLoop
 class MeasuringLoop(InnerLoop):
     measuring = False
     squared_gradients = 0.0  # if it is measuring: the sum of their squared norms so far, in the dual metric
-    distance = math.inf  # if it is set: over the root of that sum, it limits each step
 
 
 class CompiledSGDLoop(MeasuringLoop, CompiledLoop):

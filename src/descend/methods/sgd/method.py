@@ -10,7 +10,7 @@ Source: Robbins and Monro (1951). The average is Polyak and Juditsky's (1992).
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -31,6 +31,7 @@ from descend.terms.arguments import one_of, real, whole
 
 SCHEDULES = ("auto", "constant", *DECAYING, "adaptive")
 OUTPUTS = ("average", "best", "last")
+LARGEST_BATCH = 256  # by default. A larger one makes a pass fewer steps, and hardly quicker
 
 
 class SGDLoop(MeasuringLoop, NumPyLoop):
@@ -40,12 +41,11 @@ class SGDLoop(MeasuringLoop, NumPyLoop):
         for t, step in enumerate(steps.tolist()):
             gradient = self.draw()(self.w)
             self.record(gradient, averaging, t)
-            longest = self.distance / math.sqrt(self.squared_gradients or 1.0)
-            self.w = self.metric.prox_step(self.w, gradient, min(step, longest))
+            self.w = self.metric.prox_step(self.w, gradient, step)
 
     def record(self, estimate: np.ndarray, averaging: np.ndarray, t: int) -> None:
         super().record(estimate, averaging, t)
-        self.metric.learn(estimate)
+        self.metric.learn(self.w, estimate)
         if self.measuring:
             self.squared_gradients += float(np.vdot(estimate, self.metric.scaling(estimate) * estimate))
 
@@ -57,20 +57,22 @@ class SGD:
     step: a number; a function of the step's number k, from 1; a theorem's schedule ("constant", which is
         fitted to the budget, "1/mk" or "2/m(k+1)"); or "adaptive", which needs no constants.
         "auto" takes the schedule whose theorem fits, and else adapts.
-    batch_size: the rows, or samples, in a step.
+    batch_size: the rows, or samples, in a step: 1 by default. If it is given, a FiniteSum's functions
+        never get more.
     output: the "average" of the iterates, the "last", or the "best" of those two at each check.
-        The average is uniform under a constant step, and else has the weights k.
+        The average is uniform under a constant step, and else favours later points.
     noise: the standard deviation of white noise that is added to each row drawn or, on a custom
         objective, to the point where a gradient is taken. The run then minimises a smoothed objective.
     precondition: give each coordinate steps in its own units. They come from a linear problem's columns,
-        and else from the gradients so far. "auto" then adapts.
+        and else from the gradients so far. "auto" then adapts. The default does so where the step adapts
+        to a user's own objective, if its prox allows.
     """
 
     step: float | str | Callable[[int], float] = "auto"
-    batch_size: int = 1
+    batch_size: int | None = None
     output: str | None = None
     noise: float = 0.0
-    precondition: bool = False
+    precondition: bool | None = None
     name: ClassVar[str] = "sgd"
 
     def __post_init__(self) -> None:
@@ -78,35 +80,41 @@ class SGD:
             one_of("step, unless it is a number or a function,", self.step, SCHEDULES)
         elif not callable(self.step):
             real("step", self.step, positive=True)
-        whole("batch_size", self.batch_size)
+        if self.batch_size is not None:
+            whole("batch_size", self.batch_size)
         real("noise", self.noise)
         if self.output is not None:
             one_of("output", self.output, OUTPUTS)
-        one_of("precondition", self.precondition, (False, True))
+        if self.precondition is not None:
+            one_of("precondition", self.precondition, (False, True))
         if self.precondition and self.step in ("constant", *DECAYING):
             raise ValueError(
                 f'step="{self.step}" is for the plain method: drop precondition, or use step="auto"'
             )
 
     def iterates(self, problem: Problem, x: np.ndarray, run: Run) -> Iterator[Iterate]:
-        oracle = oracle_for(problem, run, self.noise)
+        oracle, batch_size = oracle_for(problem, run, self.noise, self.batch_size), self.batch_size or 1
         if self.output == "best" and not problem.has_value:
             raise ValueError('output="best" needs the objective\'s value: give one, or use "average"')
         # Unless it is a mean of many terms, a random objective's best value is mostly luck.
         is_random = problem.is_random(x, gradient=bool(problem.rows))
         unsure = (is_random and not problem.rows) or not problem.has_value
-        known, share = run_constants(oracle, x), self.batch_size / oracle.terms
-        scheduler = Scheduler(known, self.batch_size, min(run.max_steps, run.passes_left / share), share)
+        known, share = run_constants(oracle, x), batch_size / oracle.terms
+        scheduler = Scheduler(known, batch_size, min(run.max_steps, run.passes_left / share), share)
         has_theorems = not (self.noise or self.precondition)
         schedule = scheduler.named(self.step if has_theorems or self.step != "auto" else "adaptive")
         output = self.output or ("average" if known.convex or self.noise or unsure else "best")
-        run.method, run.returns_last = replace(self, step=schedule.step, output=output), output != "best"
-        run.promise = self._promise(schedule.promise, output)
+        running = not (oracle.linear or schedule.lengths)
+        precondition = running and problem.separable if self.precondition is None else self.precondition
+        run.method = SGD(schedule.step, batch_size, output, self.noise, precondition)
+        run.promise, run.returns_last = self._promise(schedule.promise, output), output != "best"
         yield Iterate(x, 0)
-        loop = self._inner_loop(oracle, x)
+        loop = _inner_loop(oracle, x, batch_size, precondition, running)
         loop.start(x)
+        if running:
+            schedule = scheduler.running(schedule, ends_short=output != "average")
         lengths = schedule.lengths or AdaptiveStep(loop, known).lengths
-        yield from SGDEpochs(loop, lengths, output, schedule.uniform).iterates()
+        yield from SGDEpochs(loop, lengths, schedule.weights, output).iterates()
 
     def _promise(self, promise: Promise | str, output: str) -> Promise | str:
         if self.noise:
@@ -117,17 +125,25 @@ class SGD:
             return 'the theorems do not cover output="last": use "average" or "best"'
         return promise
 
-    def _inner_loop(self, oracle: StochasticOracle, x: np.ndarray) -> MeasuringLoop:
-        metric, draws = Metric(oracle.problem), Draws(oracle.terms, oracle.run.rng)
-        if self.precondition and oracle.linear:
-            metric = DiagonalMetric(oracle.linear, column_rates(oracle.linear, quantile=0.0))
-        elif self.precondition:
-            metric = RunningMetric(oracle.problem, x)
-        if oracle.in_memory and np.ptp(weights := oracle.in_memory.data.whole.weights):
-            draws.weigh(weights)  # so that a heavy row takes no long step
-        if oracle.compiled:
-            return CompiledSGDLoop(oracle.compiled, draws, self.batch_size, metric)
-        return SGDLoop(oracle, draws, self.batch_size, metric)
+
+def _inner_loop(
+    oracle: StochasticOracle, x: np.ndarray, batch_size: int, precondition: bool, running: bool
+) -> MeasuringLoop:
+    metric, draws = Metric(oracle.problem), Draws(oracle.terms, oracle.run.rng)
+    if precondition and oracle.linear:
+        metric = DiagonalMetric(oracle.linear, column_rates(oracle.linear, quantile=0.0))
+    elif precondition or running:
+        metric = RunningMetric(oracle.problem, x, by_coordinate=precondition, adapts=running)
+    if oracle.in_memory and np.ptp(weights := oracle.in_memory.data.whole.weights):
+        draws.weigh(weights)  # so that a heavy row takes no long step
+    if oracle.compiled:
+        return CompiledSGDLoop(oracle.compiled, draws, batch_size, metric)
+    return SGDLoop(oracle, draws, batch_size, metric)
+
+
+def adaptive_sgd(problem: Problem) -> SGD:
+    """With batches that outweigh a step's calls of Python."""
+    return SGD("adaptive", min(math.ceil((problem.rows or 1) / NUMPY_BATCHES), LARGEST_BATCH))
 
 
 def has_random_terms(problem: Problem, x: np.ndarray) -> bool:
@@ -139,4 +155,4 @@ def sgd_instead(problem: Problem, x: np.ndarray, run: Run) -> Iterator[Iterate]:
     """For an objective that proves random, as with dropout. Other methods compare its values or slopes."""
     after = f" after {run.steps} steps" if run.steps else ""
     run.route, run.reason = f"SGD took over{after}, because the objective is random", ""
-    return SGD("adaptive", math.ceil((problem.rows or 1) / NUMPY_BATCHES)).iterates(problem, x, run)
+    return adaptive_sgd(problem).iterates(problem, x, run)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,10 @@ DECAYING = {"1/mk": lambda k: 1 / k, "2/m(k+1)": lambda k: 2 / (k + 1)}
 # Steps, in units of the condition number L/m. The decaying step is capped for the first 4 such units, which
 # are then a tenth of the run at most.
 CAPPED_BUDGET = 40
+FALLING_SHARE = 0.5  # of the budget, over which an adaptive step falls to 0
+# For this share of the budget, the weights in an adaptive average rise as k to this power. It so forgets the
+# way from a far start, and is then uniform, which averages noise best.
+BURN_IN_SHARE, BURN_IN_POWER = 1 / 4, 4
 
 
 @dataclass
@@ -26,7 +30,7 @@ class Schedule:
     step: Any  # as `result.method` shows it
     lengths: Callable[[np.ndarray], np.ndarray] | None  # from the steps' numbers. None adapts.
     promise: Promise | str
-    uniform: bool = False  # the average, whose weights are otherwise the steps' numbers
+    weights: Callable[[np.ndarray], np.ndarray] = np.asarray  # in the average, likewise
 
 
 class Scheduler:
@@ -52,6 +56,15 @@ class Scheduler:
         if step in DECAYING:
             return self._decaying(step)
         return self._constant(self._best_constant() if step == "constant" else float(step))
+
+    def running(self, schedule: Schedule, ends_short: bool) -> Schedule:
+        """1 / sqrt(k), for a metric that holds r / B. A last iterate needs steps that also fall to 0."""
+        last, settled = self.steps if ends_short else math.inf, BURN_IN_SHARE * self.steps
+        return replace(
+            schedule,
+            lengths=lambda k: np.clip((1 - (k - 1) / last) / FALLING_SHARE, 0.0, 1.0) / np.sqrt(k),
+            weights=lambda k: np.minimum(k, settled) ** BURN_IN_POWER,
+        )
 
     def _fitting(self) -> Schedule:
         """The schedule whose theorem promises most for the budget."""
@@ -99,7 +112,7 @@ class Scheduler:
 
     def _constant(self, step: float) -> Schedule:
         promise = self._missing(step) or self._constant_promise(step)
-        return Schedule(step, lambda k: np.full(len(k), step), promise, uniform=True)
+        return Schedule(step, lambda k: np.full(len(k), step), promise, np.ones_like)
 
     def _constant_promise(self, step: float) -> Promise:
         given, convex = self._given, self.known.convex

@@ -54,7 +54,7 @@ class InnerLoop:
     def is_looked_at(self, steps: int) -> bool:
         """Whether the run records the point after so many more steps, or has no budget to go beyond it."""
         run, step = self.oracle.run, self.batch_size * self.gradients_per_term / self.oracle.terms
-        spent = run.passes_left < step or time.perf_counter() > run.meter.deadline
+        spent = run.passes_left < step * (1 - PASS_ROUNDING) or time.perf_counter() > run.meter.deadline
         return spent or steps >= run.steps_until_pause
 
     def variance(self, at: Evaluation | None = None) -> float:

@@ -22,24 +22,19 @@ class Metric:
     """The Euclidean one: no preconditioner."""
 
     rates: np.ndarray | None = None  # the factors on the steps, if it is a diagonal
-    fixed = True  # it does not change with each gradient
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
 
-    def learn(self, gradient: np.ndarray) -> None:
-        """Take note of a sampled gradient."""
+    def learn(self, x: np.ndarray, gradient: np.ndarray) -> None:
+        """Take note of a gradient sampled at x."""
 
     def scaling(self, x: np.ndarray) -> Any:
         """The rates for the entries of a point."""
         return 1.0 if self.rates is None else self.rates[: x.shape[-1]]
 
     def norm(self, move: np.ndarray) -> float:
-        """Entries without a rate do not count."""
-        rates = self.scaling(move)
-        if np.ndim(rates):
-            move = np.divide(move, np.sqrt(rates), out=np.zeros_like(move), where=rates > 0)
-        return math.sqrt(np.vdot(move, move))
+        return math.sqrt(np.vdot(move, move / self.scaling(move)))
 
     def column_scaling(self) -> np.ndarray | None:
         """The rates that come closest to it, by which the rows' norms are measured."""

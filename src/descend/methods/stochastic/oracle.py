@@ -27,10 +27,15 @@ from descend.terms.rounding import OBJECTIVE_NOISE
 Gradient = Callable[[np.ndarray], np.ndarray]  # of one batch, at any point
 
 FEW_ENTRIES = 100_000  # below which the exact variance costs nothing to speak of
+PASSES_PER_CHECK = 10  # on a user's sum, so that checks add little to the work that a budget allows
 
 
-def oracle_for(problem: Problem, run: Run, noise: float = 0.0) -> "StochasticOracle":
+def oracle_for(
+    problem: Problem, run: Run, noise: float = 0.0, batch_size: int | None = None
+) -> "StochasticOracle":
     """`noise` is the standard deviation of what SGD adds to each row, or else to each point."""
+    if batch_size:
+        problem.limit_rows(batch_size)
     if isinstance(problem, LinearProblem):
         memory = problem.data.in_memory
         return RowOracle(problem, run, noise, memory) if memory else LinearOracle(problem, run, noise)
@@ -113,6 +118,11 @@ class StochasticOracle:
 
     def _may_certify(self, at: Evaluation, gain: float) -> bool:
         return True
+
+    @property
+    def passes_per_check(self) -> int:
+        """Of the objective, by a method whose steps do not need it. On a user's sum it costs a whole pass."""
+        return PASSES_PER_CHECK if self.problem.rows and not (self.linear or self.run.watched) else 1
 
 
 class SampleOracle(StochasticOracle):

@@ -6,7 +6,6 @@ An epoch that ascends is taken back.
 
 import contextlib
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -50,7 +49,7 @@ class StepControl:
         elif not self.smoothness:
             declared = self.oracle.problem.tight_constants and self.oracle.problem.constants.term_smoothness
             batch = math.sqrt(self.loop.batch_size)
-            self.smoothness = declared / batch if declared else probe(self.loop, snapshot.x).smoothness
+            self.smoothness = declared / batch if declared else _probed_smoothness(self.loop, snapshot.x)
         return self.scale / (self.smoothness or 1.0)
 
     def _local_smoothness(self, rows: RowOracle, at: Evaluation) -> float:
@@ -102,16 +101,10 @@ def unless_blown_up(loop: InnerLoop, before: Evaluation) -> np.ndarray:
     return before.x
 
 
-class Probe(NamedTuple):
-    """How some batches' gradients change along a short step down each, per unit of its length."""
-
-    smoothness: float  # the largest change. 0 if there is none
-    least_curvature: float
-
-
-def probe(loop: InnerLoop, x: np.ndarray) -> Probe:
+def _probed_smoothness(loop: InnerLoop, x: np.ndarray) -> float:
+    """The fastest change of some batches' gradients along a short step down each. 0 if there is none."""
     root = np.sqrt(loop.metric.scaling(x))
-    length, largest, least = PROBE_LENGTH * (1 + loop.metric.norm(x)), 0.0, math.inf
+    length, largest = PROBE_LENGTH * (1 + loop.metric.norm(x)), 0.0
     for _ in range(PROBES):
         batch = loop.oracle.draw(loop.draws, loop.batch_size)
         gradient = batch(x)
@@ -119,5 +112,4 @@ def probe(loop: InnerLoop, x: np.ndarray) -> Probe:
             direction = -root * gradient / size
             change = root * (batch(x + length * root * direction) - gradient) / length
             largest = max(largest, float(np.linalg.norm(change)))
-            least = min(least, float(np.vdot(change, direction)))
-    return Probe(largest, least)
+    return largest

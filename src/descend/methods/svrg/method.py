@@ -100,7 +100,7 @@ class SVRG:
             raise ValueError('momentum does not go with precondition="hessian": use "diagonal"')
 
     def iterates(self, problem: Problem, x: np.ndarray, run: Run) -> Iterator[Iterate]:
-        oracle = oracle_for(problem, run)
+        oracle = oracle_for(problem, run, batch_size=self.batch_size)
         self._require_suitable(oracle)
         if self.step == "auto" and has_random_terms(problem, x):
             return sgd_instead(problem, x, run)
