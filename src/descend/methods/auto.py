@@ -161,7 +161,7 @@ class Auto(LinearMethod):
     def iterates(self, problem: Problem, x: np.ndarray, run: Run) -> Iterator[np.ndarray | Iterate]:
         if isinstance(problem, LinearProblem):
             return self._by_engines(problem, x, run)
-        method, run.route = for_own_objective(problem, x.shape, run.passes_left)
+        method, run.route = for_own_objective(problem, x, run.passes_left)
         return method.iterates(problem, x, run)
 
     def _by_engines(self, problem: LinearProblem, x: np.ndarray, run: Run) -> Iterator[Iterate]:
