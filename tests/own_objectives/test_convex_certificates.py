@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 LOSSES = ("squares", "logistic", "linear", "deviations", "hinge", "largest")
 SETS = ("box", "ball", "l1 ball", "simplex", "capped", "rows", "radius", "orthant", "projection", "penalty")
 KINDS = list(itertools.product(SETS, LOSSES))
+COUNT = int(os.environ.get("DESCEND_PROBLEMS", len(KINDS)))
 
 
 def loss_of(name, cp):
@@ -45,7 +46,8 @@ def set_of(name, v, rng, cp):
     }.get(name, (None, []))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("DESCEND_PROBLEMS", len(KINDS)))))
+# The two further seeds are a linear objective that zigzags, and a kink in float32 that looks concave.
+@pytest.mark.parametrize("seed", sorted({*range(COUNT), 872, 1617}))
 def test_no_bound_is_above_cvxpys_point(seed, record_property):
     cp, rng = pytest.importorskip("cvxpy"), np.random.default_rng(seed)
     (kind, name), v = KINDS[seed % len(KINDS)], cp.Variable((2, int(rng.integers(2, 5))))

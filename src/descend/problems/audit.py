@@ -161,7 +161,9 @@ class Audit(Evidence):
         blur = self._blur(one.objective, other.objective)
         # Values can lose far more digits to cancellation than `blur` knows of, so they get a tenth of slack.
         by_heights = 2 * (height + blur) / length**2 + abs(by_gradients) / 10
-        least = min(by_gradients, by_heights)
+        # Within rounding of a kink, a gradient may be that of its other side.
+        slip = self.problem.rounding * (abs(one.objective) + abs(other.objective)) / length**2
+        least = min(by_gradients + slip, by_heights)
         if least + noise < (constants.strong_convexity or 0.0) * (1 - TOLERANCE):
             name = "strong_convexity" if constants.strong_convexity else "convex"
             self._contradict(name, f"between two of them the curvature is {least:.4g}")

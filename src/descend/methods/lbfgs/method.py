@@ -24,7 +24,7 @@ from descend.linalg.lbfgs import ScaledPairs
 from descend.methods.gd.method import after_line_search
 from descend.methods.lbfgs.faces import Faces, built_in_terms
 from descend.methods.lbfgs.subproblem import model_minimiser
-from descend.methods.lbfgs.wolfe import BentRay, Ray, wolfe_step
+from descend.methods.lbfgs.wolfe import GROWTH, BentRay, Ray, wolfe_step
 from descend.methods.protocol import Iterate, Run
 from descend.methods.sgd.method import has_random_terms, sgd_instead
 from descend.methods.trials import Trials, first_step
@@ -79,17 +79,19 @@ def _steps(
         at = problem.evaluate(x)
     yield Iterate(x, 0, evaluation=at)
     spend(1)
+    reach = 1.0  # of a step without pairs. On a linear objective it must grow until it finds the vertex
     while True:
-        trials, ray = Trials(problem), _ray(at, pairs, faces)
+        trials, ray = Trials(problem), _ray(at, pairs, faces, reach)
         after = wolfe_step(trials, ray)
         if after is not None:
             if faces and (trials.failed or tangent(after) is not after):
                 faces.note_steep(at.x.ravel(), ray.point(1)[0].ravel())
             _learn(pairs, at, after, faces)
-            at = after
+            at, reach = after, 1.0 if pairs else GROWTH * reach
             yield Iterate(at.x, evaluation=at)
-        elif pairs:  # curvature from a far steeper place can make the direction useless
+        elif pairs or (faces and reach > 1):  # curvature from a far steeper place can mislead
             pairs.clear()
+            reach = 1.0
         else:
             break
     trials.raise_if_blocked(at)
@@ -106,7 +108,7 @@ def _learn(pairs: ScaledPairs, at: Evaluation, after: Evaluation, faces: Faces |
     return pairs.learn(step / units, change * units, change * units * (step != 0))
 
 
-def _ray(at: Evaluation, pairs: ScaledPairs, faces: Faces | None) -> Ray:
+def _ray(at: Evaluation, pairs: ScaledPairs, faces: Faces | None, reach: float) -> Ray:
     x, gradient = at.x.ravel(), at.gradient.ravel()
     if not faces:
         return Ray(at, -pairs.inverse_times(gradient) if pairs else -first_step(at, gradient) * gradient)
@@ -116,5 +118,5 @@ def _ray(at: Evaluation, pairs: ScaledPairs, faces: Faces | None) -> Ray:
         )
     # A slope that presses on a bound says nothing of how far the others should go.
     short = np.full(x.size, SHORT * first_step(at, np.abs(gradient) + faces.l1))
-    steps = np.full(x.size, first_step(at, (x - faces.prox(x - short * gradient, short)) / short))
+    steps = np.full(x.size, reach * first_step(at, (x - faces.prox(x - short * gradient, short)) / short))
     return BentRay(at, faces.prox(x - steps * gradient, steps), faces, steps)
