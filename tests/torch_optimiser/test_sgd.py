@@ -279,10 +279,10 @@ def test_no_step_reads_from_the_device(dtype):
     weights = [
         nn.Parameter(torch.ones(shape, dtype=dtype, device="meta")) for shape in [(), (3, 100, 3), (3, 3)]
     ]
-    optimizer = SGD(weights, 20, weight_decay=0.1)
+    optimizer = SGD(weights, 21, weight_decay=0.1)
     for each in weights:
         each.grad = torch.ones_like(each)
-    for _ in range(20):
+    for _ in range(21):
         optimizer.step()
     assert all(leaf.is_meta for leaf in tree_leaves(optimizer.state_dict()) if torch.is_tensor(leaf))
 
@@ -294,7 +294,7 @@ def test_the_state_is_as_large_as_documented(shape):
     weights.grad = torch.randn(shape)
     optimizer.step()
     size = sum(leaf.numel() for leaf in tree_leaves(optimizer.state[weights]) if torch.is_tensor(leaf))
-    bases = sum(2 * side**2 for side in shape if side <= 256) + 64 * shape[1] * (shape[1] > 256)
+    bases = sum(2 * side**2 for side in shape if side <= 256) + 80 * shape[1] * (shape[1] > 256)
     assert 0 <= size - 2 * weights.numel() - bases <= 4100
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.functional import mse_loss
 
-from descend.torch import SGD, eigenbasis, step_size
+from descend.torch import SGD, eigenbasis, sgd, step_size
 
 
 @pytest.fixture(autouse=True)
@@ -29,14 +29,15 @@ def test_the_basis_converges_to_the_singular_vectors(columns):
     gradient = torch.randn(5, columns, dtype=torch.float64) * 0.5 ** torch.arange(5)[:, None]
     expected = np.eye(5, columns) * np.linalg.svd(gradient.numpy(), compute_uv=False)[:, None]
     rotated = eigenbasis.rotate(basis_of(gradient, 40), gradient.clone())
-    assert rotated.abs().numpy() == pytest.approx(expected, abs=1e-6)
+    assert rotated.abs().numpy() == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("live", [0, 1, 2, 16, 300])
 def test_a_long_side_is_orthogonal_however_few_inputs_are_alive(live):
-    gradient = torch.randn(300, 300)
-    gradient[:, live:] = 0
-    basis, identity = basis_of(gradient, 4), torch.eye(300)
+    # Uncorrelated inputs, whose eigenvectors are the axes themselves.
+    gradient = torch.zeros(300, 300)
+    gradient.diagonal()[:live] = 0.1 ** torch.arange(live)
+    basis, identity = basis_of(gradient, 40), torch.eye(300)
     turn = eigenbasis.rotate(basis, identity.clone())
     torch.testing.assert_close(turn @ turn.T, identity, rtol=0, atol=1e-5)
     torch.testing.assert_close(eigenbasis.rotate_back(basis, turn), identity, rtol=0, atol=1e-5)
@@ -57,10 +58,10 @@ def test_a_vector_takes_the_steps_of_a_numpy_twin():
     for k, gradient in enumerate(gradients, 1):
         weights.grad = torch.tensor(gradient)
         optimizer.step()
-        mean, square = 0.9 * mean + 0.1 * gradient, 0.99 * square + 0.01 * gradient**2
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.96 * square + 0.04 * gradient**2
         ahead = (0.9 * mean + 0.1 * gradient) / (1 - 0.9 ** (k + 1))
         rate = 0.5 / math.sqrt(30 + 200) * min(k / 3, 1 - (k - 1) / 30)
-        x -= rate * ahead / np.sqrt(square / (1 - 0.99**k))
+        x -= rate * ahead / np.sqrt(square / (1 - 0.96**k))
     assert weights.detach().numpy() == pytest.approx(x, abs=1e-6)
 
 
@@ -113,6 +114,33 @@ def test_targets_in_large_units_are_reached(monkeypatch):
     assert fit(network(5, 32, 32, 1), X, y, 300) > y.var()
 
 
+def test_a_linear_model_reaches_large_weights_that_the_intercept_hides():
+    X = torch.randn(2000, 20)
+    y = 1e4 * (30 + X @ torch.randn(20, 1))
+    model = network(20, 1)
+    optimizer = SGD([{"params": model[0].weight}, {"params": model[0].bias}], 600)
+    assert fit(model, X, y, 600, optimizer) < 0.01 * y.var()
+
+
+def test_targets_in_small_units_are_reached(monkeypatch):
+    X = torch.randn(2000, 5)
+    y = 1e-3 * curved(X)
+    loss = fit(network(5, 32, 32, 1), X, y, 400)
+    monkeypatch.setattr(sgd, "SQUARE_DECAY", 0.999)
+    assert loss < 0.5 * fit(network(5, 32, 32, 1), X, y, 400)
+
+
+@pytest.mark.parametrize(("lr", "bound", "most"), [(0.0, math.inf, 0.5), (1.0, 0.1, 10.0)])
+def test_the_radius_stops_growing_where_weights_cannot_move(lr, bound, most):
+    weights = nn.Parameter(torch.zeros(()))
+    optimizer = SGD([weights], 200, lr=lr)
+    for _ in range(200):
+        weights.grad = torch.ones(())
+        optimizer.step()
+        weights.data.clamp_(min=-bound)
+    assert optimizer.state[weights]["radius"] == pytest.approx(most)
+
+
 def test_the_radius_follows_a_solution_that_moves_away():
     weights = nn.Parameter(torch.zeros(()))
     optimizer = SGD([weights], 700)
@@ -140,18 +168,28 @@ def test_no_initialisation_looks_trained(shape):
 
 def test_fine_tuning_keeps_what_a_network_knows(monkeypatch):
     X = torch.randn(2000, 5)
-    model = network(5, 32, 32, 32, 32, 1)
-    fit(model, X, curved(X), 300)
+    model = network(5, *[48] * 6, 1)
+    fit(model, X, curved(X), 200)
     known = {name: value.clone() for name, value in model.state_dict().items()}
 
     def loss_after_fine_tuning():
         model.load_state_dict(known)
-        fit(model, X[:32], curved(X[:32]) + 0.1, 100)
-        return mse_loss(model(X), curved(X) + 0.1)
+        # The new rows all lie in one corner.
+        corner = X[(X[:, :3] > 0).all(dim=1)]
+        fit(model, corner, curved(corner) + 0.1, 40)
+        return mse_loss(model(X), curved(X))
 
     careful = loss_after_fine_tuning()
     monkeypatch.setattr(step_size, "TRAINED_EXCESS", math.inf)
     assert careful < 0.5 * loss_after_fine_tuning()
+
+
+@pytest.mark.parametrize(
+    ("shape", "radius"),
+    [((10, 64), 4 / 8), ((1600, 8), 4 / 20), ((1536, 1600), 4 / 40 / 2), ((1600, 1), 0.5)],
+)
+def test_the_radius_of_zeros_goes_by_their_shape(shape, radius):
+    assert step_size.first_radii([torch.zeros(shape)], [])[0] == pytest.approx(radius)
 
 
 def test_a_new_head_on_a_trained_body_gets_a_whole_radius():

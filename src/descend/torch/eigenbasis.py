@@ -35,7 +35,7 @@ def standard_basis(matrix: Tensor) -> Basis:
             generator = torch.Generator().manual_seed(0)
             start = torch.randn(length, LEADING_VECTORS, generator=generator, device="cpu").to(matrix)
             zeros = {key: torch.zeros_like(start) for key in ("product", "A", "B")}
-            basis[name] = {"vectors": start / length**0.5, **zeros}
+            basis[name] = {"start": start / length**0.5, "vectors": start / length**0.5, **zeros}
     return basis
 
 
@@ -87,21 +87,22 @@ def renew(basis: Basis, mean: Tensor, square: Tensor) -> None:
     mean.copy_(rotate(basis, unrotated))
 
 
-def _orthonormal(product: Tensor, vectors: Tensor) -> Tensor:
+def _orthonormal(product: Tensor, fallback: Tensor) -> Tensor:
     """The next vectors, from the covariance's product with the present ones."""
     largest = product.abs().max().clamp(min=torch.finfo(product.dtype).tiny)
-    return torch.linalg.qr(product / largest + RIDGE * vectors).Q.contiguous()
+    return torch.linalg.qr(product / largest + RIDGE * fallback).Q.contiguous()
 
 
 def _iterate(side: Side) -> None:
     if "covariance" in side:
         side["vectors"] = _orthonormal(side["covariance"].mm(side["vectors"]), side["vectors"])
         return
-    side["vectors"] = vectors = _orthonormal(side["product"], side["vectors"])
+    side["vectors"] = vectors = _orthonormal(side["product"], side["start"])
     # For eigenvectors, the covariance's product with them is themselves times the eigenvalues.
     side["product"] = vectors * (vectors * side["product"]).sum(dim=0).abs()
     # With these, I - AB' is orthogonal and its first columns are the vectors (Sun and Bischof, 1995).
-    # The signs of Householder's QR keep the kernel away from singular.
+    # The signs of Householder's QR keep the kernel away from singular, unless a column needs no reflection.
+    # The dense fallback rules that out.
     side["B"] = vectors - torch.eye(*vectors.shape, dtype=vectors.dtype, device=vectors.device)
     kernel = -side["B"][:LEADING_VECTORS].T
     side["A"] = torch.linalg.solve_ex(kernel, side["B"], left=False).result.contiguous()

@@ -10,7 +10,7 @@ A step never reads a number from the device, and the tests run it on tensors tha
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from numbers import Integral
 from typing import Any
 
@@ -20,13 +20,15 @@ from torch.utils._pytree import tree_map_only
 
 from descend.torch import eigenbasis, step_size
 
-MEAN_DECAY, SQUARE_DECAY = 0.9, 0.99
+# Squares are soon forgotten, so that steps keep their length where gradients fall by orders of magnitude.
+MEAN_DECAY, SQUARE_DECAY = 0.9, 0.96
 # Covariances change slowly, so these two costly operations are spaced out, after the first few steps.
 OBSERVE_EVERY, RENEW_EVERY = 4, 20
 EARLY_RENEWALS = (1, 2, 4, 8)
 # Both are relative to the largest recent norm of the gradient, so the loss's unit does not matter. Unclipped,
-# one huge gradient would stay in the mean squares, and stall the run, for thousands of steps.
+# one huge gradient would stay in the mean squares, and stall the run, for a thousand steps.
 CLIP, EPSILON = 4.0, 1e-9
+NORM_DECAY = 0.99
 
 Group = dict[str, Any]
 
@@ -107,6 +109,8 @@ class SGD(torch.optim.Optimizer):
         run = self.param_groups[0]
         run["steps_taken"] = run.get("steps_taken", 0) + 1
         factor = _clipping(run, list(gradients.values()))
+        if run["steps_taken"] > 1 and run["steps_taken"] % RENEW_EVERY == 1:
+            self._grow_radii(gradients.keys(), factor.device)
         for group in self.param_groups:
             if run["steps_taken"] - 1 == group["steps"]:
                 warnings.warn(
@@ -123,18 +127,31 @@ class SGD(torch.optim.Optimizer):
                 clipped = torch._foreach_mul([gradients[p] for p in parameters], factor.to(device))
                 for gradient in clipped:
                     gradient.nan_to_num_(0.0)
-                directions = self._directions(parameters, clipped, group)
+                directions = self._directions(parameters, clipped)
                 self._move(parameters, directions, group, factor.to(device).sign())
 
-    def _directions(self, parameters: list[Tensor], gradients: list[Tensor], group: Group) -> list[Tensor]:
+    def _grow_radii(self, parameters: Collection[Tensor], device: torch.device) -> None:
+        states = [self.state[p] for p in parameters]
+        signal = sum(_squared_mean(state).sum().to(device) for state in states)
+        total = sum(state["square"].sum().to(device) for state in states)
+        holds: Tensor = signal > step_size.STEADY_SHARE * total
+        for group in self.param_groups:
+            for parameter in (p for p in group["params"] if p in parameters):
+                state = self.state[parameter]
+                state["on_first_slope"] *= holds.to(parameter.device)
+                rate = float(group["lr"]) * step_size.growth_rate(state["step"], group["steps"])
+                growth = state["on_first_slope"] * (RENEW_EVERY * rate)
+                state["radius"] = step_size.grown(state["radius"], growth, state["start"], parameter)
+
+    def _directions(self, parameters: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
         """The momentum over the root mean square, before Adam's corrections of their bias."""
         states = [self.state[p] for p in parameters]
-        for parameter, state, gradient in zip(parameters, states, gradients, strict=True):
+        for state, gradient in zip(states, gradients, strict=True):
             state["step"] = step = state["step"] + 1
             if step % OBSERVE_EVERY == 0 or step in EARLY_RENEWALS:
                 eigenbasis.observe(state["basis"], gradient, SQUARE_DECAY**OBSERVE_EVERY)
-            if step % RENEW_EVERY == 0 or step in EARLY_RENEWALS:
-                _renew(parameter, state, group["steps"])
+            if state["basis"] and (step % RENEW_EVERY == 0 or step in EARLY_RENEWALS):
+                _renew_basis(state)
         rotated = [eigenbasis.rotate(s["basis"], g) for s, g in zip(states, gradients, strict=True)]
         means, squares = [s["mean"] for s in states], [s["square"] for s in states]
         torch._foreach_lerp_(means, rotated, 1 - MEAN_DECAY)
@@ -153,9 +170,7 @@ class SGD(torch.optim.Optimizer):
         states, step = [self.state[p] for p in parameters], self.param_groups[0]["steps_taken"]
         radii = (torch.stack([s["radius"] for s in states]) * finite).unbind()
         rates = [float(group["lr"]) * step_size.schedule(step, s["step"], group["steps"]) for s in states]
-        directions = [
-            d if p.ndim <= 2 else d.view(p.shape) for d, p in zip(directions, parameters, strict=True)
-        ]
+        shaped = [d if p.ndim <= 2 else d.view(p.shape) for d, p in zip(directions, parameters, strict=True)]
         # Half precision would round short steps away, so what it drops is kept for the next (Kahan's sum).
         remainders = [s["remainder"] for s in states if "remainder" in s]
         weights = remainders or parameters
@@ -165,7 +180,7 @@ class SGD(torch.optim.Optimizer):
             exponents = torch._foreach_mul(radii, [-rate * group["weight_decay"] for rate in rates])
             torch._foreach_mul_(weights, torch._foreach_exp(exponents))
         unbiased = [-rate * _bias_correction(s["step"]) for rate, s in zip(rates, states, strict=True)]
-        torch._foreach_addcmul_(weights, directions, radii, unbiased)
+        torch._foreach_addcmul_(weights, shaped, radii, unbiased)
         if remainders:
             torch._foreach_copy_(parameters, remainders)
             torch._foreach_sub_(remainders, parameters)
@@ -199,23 +214,19 @@ def _clipping(run: Group, gradients: list[Tensor]) -> Tensor:
     # While the largest norm is 0 there is nothing to compare with, and no limit.
     limit = torch.where(largest.bool(), largest * CLIP, math.inf)
     factor = (limit / norm).clamp_(max=1).nan_to_num_(0.0)
-    run["largest_norm"] = torch.fmax(largest * SQUARE_DECAY, factor * norm)
+    run["largest_norm"] = torch.fmax(largest * NORM_DECAY, factor * norm)
     return factor
 
 
-def _renew(parameter: Tensor, state: dict[str, Any], planned: int | None) -> None:
-    """Bring the radius and the basis up to date."""
-    mean, square, step = state["mean"], state["square"], state["step"]
-    correction = _bias_correction(step)
-    if step % RENEW_EVERY == 0:
-        state["on_first_slope"] *= step_size.slope_holds(mean * correction, square)
-        faster = 1 + state["on_first_slope"] * step_size.speed_up(step, planned, RENEW_EVERY)
-        travelled = step_size.distance(state["start"], parameter)
-        state["radius"] = torch.maximum(faster * state["radius"], travelled)
-    if state["basis"]:
-        eigenbasis.renew(state["basis"], mean, square)
-        # A mean square is at least the squared mean, or a step would have no bound.
-        square.clamp_(min=(mean * correction).square_())
+def _renew_basis(state: dict[str, Any]) -> None:
+    eigenbasis.renew(state["basis"], state["mean"], state["square"])
+    # A mean square is at least the squared mean, or a step would have no bound.
+    state["square"].clamp_(min=_squared_mean(state))
+
+
+def _squared_mean(state: dict[str, Any]) -> Tensor:
+    """With the same bias as the mean square."""
+    return (state["mean"] * _bias_correction(state["step"])).square_()
 
 
 def _bias_correction(step: int) -> float:

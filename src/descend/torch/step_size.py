@@ -14,6 +14,11 @@ from torch import Tensor
 RADIUS_PER_SIZE = 5.0
 # The least size, for a matrix that starts near 0. It is over sqrt(inputs), as initialisations are.
 LEAST_MATRIX_SIZE = 0.8
+# A matrix with more rows than this for each input is a table or a low-rank factor. Its least size goes by its
+# rows, or it would learn each of them by heart.
+TALL = 4
+# Wider than this on both sides, a matrix has few of its directions rotated, and bears only shorter steps.
+WIDE = 384
 # Biases and gains act on activations of about 1. Their radius is their size, or this if it is more.
 LEAST_VECTOR_RADIUS = 0.5
 # Random layers beyond this many shorten each other's steps, since their changes add up in squares.
@@ -22,8 +27,13 @@ SHALLOW = 4
 TRAINED_SHARE = 0.5
 # Trained matrices show from 1.4 to 7 times the squared correlations of random ones.
 TRAINED_EXCESS, STANDARD_ERRORS = 0.2, 5.0
-# On a run's first slope, the radius grows by this many times each step's length. At 5 it overshoots.
+# A run is on its first slope until the gradient shrinks, turns or becomes noise: until its recent mean
+# has less than this share of its mean square.
+STEADY_SHARE = 0.5
+# On that slope, the radius grows by this many times each step's length. At 5 it overshoots.
 GROWTH = 2.0
+# It stops at this many times the distance travelled: a weight held at a bound keeps its slope for ever.
+FURTHEST = 100
 # How much of a tensor is read to tell whether it is trained, and how far it has travelled.
 BLOCK, SAMPLE = (128, 1024), 4096
 
@@ -31,7 +41,7 @@ WARM_UP = 1 / 10
 # Added to K. In a short run it is the curvature, not the noise, that limits the step.
 CURVATURE_STEPS = 200
 # Without a plan the run is taken to be this long, until it is longer.
-UNPLANNED_STEPS = 2000
+UNPLANNED_STEPS = 1000
 # Beyond the plan, a step is this share of the peak: enough to learn, and too little to undo the result.
 OVERTIME = 1 / 20
 
@@ -62,27 +72,21 @@ def _root_mean_square(values: Tensor) -> Tensor:
     return torch.linalg.vector_norm(values, dtype=working_dtype(values)) / math.sqrt(values.numel())
 
 
-def distance(start: Tensor, weights: Tensor) -> Tensor:
-    """From a `sample` of the first weights. It bounds the radius below, as in DoG (Ivgi et al., 2023)."""
-    return _root_mean_square(sample(weights) - start)
-
-
-def slope_holds(mean: Tensor, mean_square: Tensor) -> Tensor:
-    """Whether the recent mean gradient is still most of the gradient's size over a longer time.
-
-    It is not once the gradient has shrunk, turned, or become mostly noise.
-    """
-    return 2 * mean.square().sum() > mean_square.sum()
-
-
-def speed_up(own_step: int, planned: int | None, interval: int) -> float:
-    """The radius's relative growth over `interval` steps, while the first slope outlasts the warm-up.
+def growth_rate(own_step: int, planned: int | None) -> float:
+    """The radius's relative growth in a step, while the first slope outlasts the warm-up.
 
     The solution is then far away, as with targets in large units. The distance travelled would show that too
     slowly, since one direction of a matrix has a small share of its entries' root mean square.
     """
     length = planned or UNPLANNED_STEPS
-    return GROWTH * interval / math.sqrt(length + CURVATURE_STEPS) if own_step >= WARM_UP * length else 0.0
+    return GROWTH / math.sqrt(length + CURVATURE_STEPS) if own_step >= WARM_UP * length else 0.0
+
+
+def grown(radius: Tensor, growth: Tensor, start: Tensor, weights: Tensor) -> Tensor:
+    """Never below the distance travelled from the `sample` in `start`, as in DoG (Ivgi et al., 2023)."""
+    travelled = _root_mean_square(sample(weights) - start)
+    wanted = ((1 + growth) * radius).clamp(travelled, FURTHEST * travelled)
+    return torch.maximum(radius, wanted)
 
 
 def _is_matrix(weights: Tensor) -> bool:
@@ -107,9 +111,9 @@ def _random_radius(weights: Tensor) -> Tensor:
     if not _is_matrix(weights):
         return size.clamp(min=LEAST_VECTOR_RADIUS)
     inputs = weights.numel() // len(weights)
-    # A matrix of zeros, such as LoRA's second factor, is sized by its longer side.
-    least = torch.where(size > 0, inputs**-0.5, max(inputs, len(weights)) ** -0.5)
-    return RADIUS_PER_SIZE * torch.maximum(size, LEAST_MATRIX_SIZE * least)
+    least = LEAST_MATRIX_SIZE / math.sqrt(max(inputs, len(weights) / TALL))
+    narrowness = min(1, WIDE / min(inputs, len(weights)))
+    return RADIUS_PER_SIZE * math.sqrt(narrowness) * size.clamp(min=least)
 
 
 def first_radii(starting: Sequence[Tensor], idle: Sequence[Tensor]) -> list[Tensor]:
