@@ -46,6 +46,13 @@ def every(flags: Any) -> bool:
     return bool(flags.all() if isinstance(flags, np.ndarray) else flags)
 
 
+def higher(bounds: Any, others: Any) -> Any:
+    """The better lower bound for each problem of a batch."""
+    if type(bounds) is float and isinstance(others, float):
+        return max(bounds, float(others))
+    return np.fmax(bounds, others)
+
+
 def objectives_of(at: Evaluation) -> Any:
     """Any problem is a batch of one."""
     return at.objectives if isinstance(at, LinearValue) else at.objective

@@ -13,7 +13,7 @@ from descend.data.meter import OutOfBudget, spend
 from descend.kernels.jit import winding_up
 from descend.kernels.threads import stop_if_abandoned
 from descend.methods.protocol import Iterate, Method, Promise, Run
-from descend.objective import UNKNOWN, Evaluation, added, every
+from descend.objective import UNKNOWN, Evaluation, added, every, higher
 from descend.problems.problem import BadReturn, BlownUp, NotFinite, Problem
 from descend.solve import divergence
 from descend.solve.history import COLUMNS, Row
@@ -174,7 +174,7 @@ class Loop:
                     self._judge(at, row["gradient_norm"])
                 if own and recording:
                     shown = self._for_show(row, at, passes)
-                    self._best_shown = np.fmax(self._best_shown, shown)
+                    self._best_shown = higher(self._best_shown, shown)
                 ended = False
             finally:
                 stopped = (recording or ended) and self._write(row, max(stopping.lower_bound, added(shown)))
@@ -200,7 +200,8 @@ class Loop:
         return self.problem.evaluate(x)
 
     def _gradient_norm(self, at: Evaluation) -> float:
-        return math.nan if at.gradient is UNKNOWN else self.problem.gradient_norm(at)
+        unwanted = self.provisional  # only a gap can end such a run well
+        return math.nan if unwanted or at.gradient is UNKNOWN else self.problem.gradient_norm(at)
 
     def _judge(self, at: Evaluation, norm: float) -> None:
         found = self.latest

@@ -13,7 +13,7 @@ import numpy as np
 
 from descend.data.meter import Meter, OutOfBudget
 from descend.methods.protocol import Run
-from descend.objective import Evaluation, added, every, objectives_of
+from descend.objective import Evaluation, added, every, higher, objectives_of
 from descend.problems.problem import BlownUp, Evidence, Problem
 from descend.solve.result import Status
 from descend.terms.rounding import EPSILON
@@ -61,8 +61,7 @@ class StoppingRule:
         return self.best is not None and self._latest > self.best.objective >= self._first
 
     def raise_bound(self, bounds: Any) -> None:
-        higher = np.fmax(self.bounds, bounds)
-        self.bounds = higher if higher.ndim else float(higher)
+        self.bounds = higher(self.bounds, bounds)
 
     def admit(self, at: Evaluation, norm: float) -> float:
         """Take a point as a candidate. Returns how much it gains on the best so far."""
@@ -171,7 +170,8 @@ class StoppingRule:
     def _allowed(self) -> Any:
         assert self.chosen is not None
         at, tol = self.chosen, self.run.tol
-        return np.minimum(self.problem.allowed_gap(at, self._first, tol), self.evidence.allowed_gap(at, tol))
+        allowed, limit = self.problem.allowed_gap(at, self._first, tol), self.evidence.allowed_gap(at, tol)
+        return allowed if limit == math.inf else min(allowed, limit)  # only own objectives have a limit
 
     def _is_certified(self) -> bool:
         assert self.chosen is not None
