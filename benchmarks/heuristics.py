@@ -63,42 +63,63 @@ def _forget_correlations(solver: Any, strengths: np.ndarray) -> None:
 SDCA, NEWTON, CURVATURE = "methods.sdca.", "methods.newton.", "methods.newton.curvature."
 SETS = "methods.working_set."
 HEURISTICS = [
-    Heuristic("Compiled Newton steps", "cancer", NEWTON + "compiled.LARGEST_STEP", 0),
-    Heuristic("Sampling the Hessian", "mnist-parity", "linalg.costs.SAMPLE_PER_COLUMN", 10**6),
-    Heuristic("Gram matrices in float32", "mnist-parity", CURVATURE + "FLOAT32_FROM", math.inf),
-    Heuristic("Refreshing it when steps slow", "mnist-parity", CURVATURE + "FRESH_RATE", 1.001),
-    Heuristic("A least sample", "covtype-raw", "linalg.costs.SMALLEST_SAMPLE", 0),
-    Heuristic("A block for each class", "mnist-10", "linalg.preconditioner.BLOCKS_COST", 0),
-    Heuristic("Refreshing after a long step", "mnist-10", CURVATURE + "FAR", math.inf),
-    Heuristic("Forgetting after a very long one", "mnist-10", CURVATURE + "VERY_FAR", math.inf),
-    Heuristic("Sweeps in float32", "intents", "data.dataset.FLOAT32_WORK", math.inf),
-    Heuristic("One factor for similar classes", "intents", "linalg.preconditioner.ALIKE", 1.0001),
-    Heuristic("The Schur complement", "ratings", CURVATURE + "DEAREST_SCHUR", 0),
-    Heuristic("Coordinate descent on a large face", "large-support", "linalg.active_set.SMALL_FACE", 10**6),
-    Heuristic("Newton's method for groups", "mice-groups", "linalg.group_newton.suits", _nothing),
-    Heuristic("Shrinking", "imdb-hinge", SDCA + "method.FULL_EVERY", 1),
-    Heuristic("Dual momentum", "imdb-hinge", SDCA + "shrinking.DualMomentum.leap", _nothing),
-    Heuristic("Shuffling in runs", "imdb-svc", SDCA + "row_order.RUN", 1),
-    Heuristic("A light intercept", "imdb-intercept", SDCA + "epochs.INTERCEPT_SHARE", 1),
-    Heuristic("A lighter proximal term under l2", "imdb-weak", SDCA + "catalyst.L2_SAFETY", 2),
-    Heuristic("Scaling that term under l2", "imdb-counts", SDCA + "method.WEAK_L2", math.inf),
-    Heuristic("Scaling it under l1", "imdb-weak-l1", SDCA + "method.SLOW_FALL", 0),
-    Heuristic("Less momentum after that", "imdb-weak-l1", SDCA + "catalyst.SCALED_MOMENTUM", 1),
-    Heuristic("Newton steps on slow columns", "imdb-weak-l1", SDCA + "slow_columns.settle", _no_columns),
-    Heuristic("Solving early sets loosely", "imdb-weak-l1", SETS + "LOOSELY", 1e-9),
-    Heuristic("Opening epochs on all columns", "imdb-l1", "methods.auto.OPENING_EPOCHS", 0),
-    Heuristic("Working sets", "mice-lasso", SETS + "FEWEST_COLUMNS", math.inf),
-    Heuristic("Columns that are about to move", "mice-path", SETS + "NEAR", 1),
+    Heuristic("Compiling whole Newton steps on small data", "cancer", NEWTON + "compiled.LARGEST_STEP", 0),
     Heuristic(
-        "Predicted correlations",
+        "Forming the Hessian from sampled rows", "mnist-parity", "linalg.costs.SAMPLE_PER_COLUMN", 10**6
+    ),
+    Heuristic("Forming the Hessian in float32", "mnist-parity", CURVATURE + "FLOAT32_FROM", math.inf),
+    Heuristic("Resampling the Hessian when progress slows", "mnist-parity", CURVATURE + "FRESH_RATE", 1.001),
+    Heuristic("A minimum size for the Hessian's sample", "covtype-raw", "linalg.costs.SMALLEST_SAMPLE", 0),
+    Heuristic("A Hessian block for each class", "mnist-10", "linalg.preconditioner.BLOCKS_COST", 0),
+    Heuristic("Resampling the Hessian after a large decrease", "mnist-10", CURVATURE + "FAR", math.inf),
+    Heuristic(
+        "Dropping BFGS pairs after a very large decrease", "mnist-10", CURVATURE + "VERY_FAR", math.inf
+    ),
+    Heuristic("Gradients in float32 until the certificate", "intents", "data.dataset.FLOAT32_WORK", math.inf),
+    Heuristic("One Hessian factor for similar classes", "intents", "linalg.preconditioner.ALIKE", 1.0001),
+    Heuristic("Eliminating a category's levels", "ratings", CURVATURE + "DEAREST_SCHUR", 0),
+    Heuristic(
+        "Coordinate descent for a large active set", "large-support", "linalg.active_set.SMALL_FACE", 10**6
+    ),
+    Heuristic("Newton's method for groups", "mice-groups", "linalg.group_newton.suits", _nothing),
+    Heuristic("Skipping settled rows in SDCA", "imdb-hinge", SDCA + "method.FULL_EVERY", 1),
+    Heuristic(
+        "Momentum on SDCA's dual variables", "imdb-hinge", SDCA + "shrinking.DualMomentum.leap", _nothing
+    ),
+    Heuristic("Shuffling blocks of adjacent rows in SDCA", "imdb-svc", SDCA + "row_order.RUN", 1),
+    Heuristic("Shorter SDCA steps for the intercept", "imdb-intercept", SDCA + "epochs.INTERCEPT_SHARE", 1),
+    Heuristic("A weaker Catalyst proximal term under l2", "imdb-weak", SDCA + "catalyst.L2_SAFETY", 2),
+    Heuristic(
+        "Scaling Catalyst's term by column, under l2", "imdb-counts", SDCA + "method.WEAK_L2", math.inf
+    ),
+    Heuristic("Scaling Catalyst's term by column, under l1", "imdb-weak-l1", SDCA + "method.SLOW_FALL", 0),
+    Heuristic(
+        "Capping momentum once Catalyst's term is scaled",
+        "imdb-weak-l1",
+        SDCA + "catalyst.SCALED_MOMENTUM",
+        1,
+    ),
+    Heuristic(
+        "Newton steps on SDCA's slowest columns", "imdb-weak-l1", SDCA + "slow_columns.settle", _no_columns
+    ),
+    Heuristic("Solving early working sets inexactly", "imdb-weak-l1", SETS + "LOOSELY", 1e-9),
+    Heuristic("SDCA epochs before the first working set", "imdb-l1", "methods.auto.OPENING_EPOCHS", 0),
+    Heuristic("Working sets", "mice-lasso", SETS + "FEWEST_COLUMNS", math.inf),
+    Heuristic("Adding nearly active columns to the working set", "mice-path", SETS + "NEAR", 1),
+    Heuristic(
+        "Predicting which columns enter along a path",
         "mice-path",
         "solve.path._Solver._predict_correlations",
         _forget_correlations,
     ),
-    Heuristic("Batches of strengths", "mice-path", "methods.auto.STRENGTHS_TOGETHER", 1),
-    Heuristic("Larger ones on small data", "diabetes-path", "methods.auto.SMALL_BATCH", 0),
-    Heuristic("Keeping far strengths apart", "coarse-path", "solve.path.WIDEST_BATCH", math.inf),
-    Heuristic("Batches of outputs", "news20-svc", "methods.auto.OUTPUTS_TOGETHER", 1),
+    Heuristic(
+        "Fitting a path's neighbouring strengths together", "mice-path", "methods.auto.STRENGTHS_TOGETHER", 1
+    ),
+    Heuristic(
+        "Fitting more strengths together on small data", "diabetes-path", "methods.auto.SMALL_BATCH", 0
+    ),
+    Heuristic("Fitting distant strengths separately", "coarse-path", "solve.path.WIDEST_BATCH", math.inf),
+    Heuristic("Fitting several outputs together", "news20-svc", "methods.auto.OUTPUTS_TOGETHER", 1),
     Heuristic("One thread for small dense data", "leukemia-path", "data.dataset.DENSE_ENTRY_WORK", 1),
 ]
 
