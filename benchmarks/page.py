@@ -17,7 +17,7 @@ from problems import CASES
 PICTURE = "time_to_accuracy.png"
 FLOOR = 1e-8  # the accuracy of the reference
 PANELS_ACROSS = 3
-PAGES = "benchmarks.md", "estimators.md", "../README.md"
+PAGES = "benchmarks.md", "../README.md"
 # A case of each shape, for the README.
 SHAPES = {
     "covtype-raw": "Tall: logistic, covtype",

@@ -164,8 +164,8 @@ def test_results_reach_the_page(folder, tmp_path):
     shutil.copy(folder / "libsvm" / "a9a", tmp_path / "mine")
     docs = tmp_path / "docs"
     (docs / "images").mkdir(parents=True)
-    shutil.copy(ROOT / "docs" / "benchmarks.md", docs)
-    (docs / "estimators.md").write_text("Before\n<!-- namesakes -->\nstale\n<!-- end -->\nAfter\n")
+    stale = "<!-- namesakes -->\nstale\n<!-- end -->\nAfter\n"
+    (docs / "benchmarks.md").write_text((ROOT / "docs" / "benchmarks.md").read_text() + stale)
     (tmp_path / "README.md").write_text("<!-- shapes -->\n<!-- end -->\n")
     where = ["--data", folder, "--results", tmp_path]
     for run in [
@@ -180,7 +180,6 @@ def test_results_reach_the_page(folder, tmp_path):
         assert contenders[name]["trials"][-1]["counts"] and contenders[name]["trials"][-1]["excess"] <= 1e-6
     page = (docs / "benchmarks.md").read_text()
     assert "| `mine` | 300 x 30 sparse, logistic" in page and "100 x 100" in page
-    page = (docs / "estimators.md").read_text()
     assert "| `Ridge` | one-hot, 300 x 40 |" in page and "stale" not in page and page.endswith("After\n")
     assert "| Tall: logistic, covtype |" in (tmp_path / "README.md").read_text()
     assert (docs / "images" / "time_to_accuracy.png").read_bytes().startswith(b"\x89PNG")
