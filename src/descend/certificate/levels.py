@@ -52,8 +52,8 @@ class LevelBasis:
         return not without_level.any() and _alike(level, values[rows]) and _alike(level, entries.data)
 
 
-def _basis_of_complement(own: np.ndarray, removed: np.ndarray) -> ColumnBasis:
-    return ColumnBasis(symmetric(own + removed, np.ones(len(own))), np.arange(len(own)), own.diagonal())
+def _basis_of_complement(upper: np.ndarray, own_diagonal: np.ndarray) -> ColumnBasis:
+    return ColumnBasis(symmetric(upper, np.ones(len(upper))), np.arange(len(upper)), own_diagonal)
 
 
 def _alike(level: np.ndarray, values: np.ndarray) -> bool:

@@ -15,7 +15,6 @@ from descend.data.block import DENSE_PANEL, Block
 from descend.data.matrix import MemoryMatrix
 from descend.data.meter import spend
 from descend.kernels import grams
-from descend.kernels.threads import parallel_map
 from descend.linalg.costs import schur_cost
 from descend.linalg.factor import Cholesky, Factor
 from descend.linalg.hessian import FLOAT32_DAMPING, Hessian
@@ -32,9 +31,8 @@ class LevelSplit:
         self.by_level = matrix.take_columns(columns[levels]).to_array().T.tocsr().astype(float, copy=False)
         self.by_level.eliminate_zeros()
         rest = matrix.take_columns(np.delete(columns, levels)).to_array()
-        rest = rest if rest.has_sorted_indices else rest.sorted_indices()
-        self.without_ones = MemoryMatrix.of(rest)
         self.rest = sp.hstack([rest, sp.csr_array(np.ones((len(matrix), int(intercept))))], "csr", float)
+        self.rest.sort_indices()  # so that outer products fill the upper triangle
 
     def pivots(self, weights: np.ndarray) -> np.ndarray:
         """The levels' diagonal of the weighted Gram matrix."""
@@ -44,7 +42,7 @@ class LevelSplit:
 class SchurFactor:
     """Of the weighted Gram matrix, with these `pivots` as D. A level whose pivot is 0 is left out.
 
-    `factorise` gets the upper triangles of C and of -B' inverse(D) B, and returns a factor of their sum.
+    `factorise` gets the upper triangle of the complement and the diagonal of C, and returns a factor.
     """
 
     def __init__(
@@ -54,9 +52,12 @@ class SchurFactor:
         weighted = split.by_level.copy()
         weighted.data *= weights[weighted.indices]
         self.products = (weighted @ split.rest).sorted_indices()
-        terms = (split.without_ones, weights), (MemoryMatrix.of(self.products), -self.reciprocals)
         side = len(split.others)
-        self.complement = factorise(*(upper[:side, :side] for upper in parallel_map(_outer_products, terms)))
+        upper = np.zeros((side + 1, side + 1))  # the kernel appends a 1 to each row
+        grams.add_outer_products(MemoryMatrix.of(split.rest).rows, weights, upper)
+        own_diagonal = upper.diagonal()[:side].copy()
+        grams.add_outer_products(MemoryMatrix.of(self.products).rows, -self.reciprocals, upper)
+        self.complement = factorise(upper[:side, :side], own_diagonal)
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
         levels, others, flat = self.split.levels, self.split.others, rhs.ravel()
@@ -101,19 +102,11 @@ class SchurHessian(Hessian):
     def _with_ridge(self, diagonal: np.ndarray, columns: Any) -> np.ndarray:
         return np.maximum(diagonal, self.floor[columns]) + self.ridge[0, columns]
 
-    def _complement(self, own: np.ndarray, removed: np.ndarray) -> Cholesky:
+    def _complement(self, upper: np.ndarray, own_diagonal: np.ndarray) -> Cholesky:
         dtype, damping = (np.float32, FLOAT32_DAMPING) if self.estimate.float32 else (np.float64, 0.0)
-        diagonal = self._with_ridge(own.diagonal(), self.split.others)
-        diagonal = np.maximum(diagonal + removed.diagonal(), max(damping, EPSILON) * diagonal)
-        return Cholesky(np.add(own, removed, out=np.empty(own.shape, dtype)), diagonal, damping)
+        own, removed = self._with_ridge(own_diagonal, self.split.others), own_diagonal - upper.diagonal()
+        diagonal = np.maximum(own - removed, max(damping, EPSILON) * own)
+        return Cholesky(upper.astype(dtype, copy=False), diagonal, damping)
 
     def refresh_cost(self) -> float:
         return schur_cost(self.objective)
-
-
-def _outer_products(term: tuple[MemoryMatrix, np.ndarray]) -> np.ndarray:
-    """The upper triangle of their weighted sum, for rows whose columns are in order."""
-    matrix, weights = term
-    half = np.zeros((matrix.width + 1, matrix.width + 1))
-    grams.add_outer_products(matrix.rows, weights, half)
-    return half
