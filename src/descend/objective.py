@@ -86,12 +86,13 @@ class LinearObjective:
         return self.loss.infimum if self.penalty.is_norm else -math.inf
 
     @property
-    def open_ends(self) -> tuple[np.ndarray, np.ndarray]:
+    def recession_directions(self) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients that no penalty or bound keeps from minus infinity, and from plus infinity."""
         return self.penalty.open_ends((*self.data.outputs, self.data.width))
 
     @property
-    def has_open_end(self) -> bool:
-        return self.penalty.spares_columns and any(end.any() for end in self.open_ends)
+    def has_recession_direction(self) -> bool:
+        return self.penalty.spares_columns and any(end.any() for end in self.recession_directions)
 
     def per_problem(self, figures: Any) -> Any:
         """From a figure for each output, one for each problem."""

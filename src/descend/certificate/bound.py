@@ -36,7 +36,7 @@ class DualBound:
 
     def __init__(self, objective: LinearObjective, projects: bool | None = None) -> None:
         self.objective = objective
-        self.projects = objective.has_open_end if projects is None else projects
+        self.projects = objective.has_recession_direction if projects is None else projects
         self.value: Any = np.full(objective.data.outputs, -math.inf) if objective.batch else -math.inf
         self.dual: DualPoint | None = None  # the last that raised it
         self.allowance: Any = 0.0  # for rounding, in that one's bound
@@ -75,7 +75,7 @@ class DualBound:
         """The coefficients that nothing holds in either direction, if there are any."""
         if not self.objective.penalty.spares_columns:
             return None
-        free = np.logical_and(*self.objective.open_ends)
+        free = np.logical_and(*self.objective.recession_directions)
         return free if free.any() else None
 
     def _consider_projected(
@@ -154,7 +154,7 @@ class _Sums:
         if drift is not None:
             errors += drift
         if objective.penalty.spares_columns:
-            down, up = objective.open_ends
+            down, up = objective.recession_directions
             direction = np.where(up, 1.0, np.where(down, -1.0, direction))
         worst = np.copysign(errors, direction, out=errors)
         worst += self.v
@@ -196,7 +196,7 @@ class _Sums:
         weak = objective.penalty.lost_in(self._spread(WEAK_L1 * self.error), margin**2 / size)
         unheld = weak & (np.abs(self.v) <= margin)
         if objective.penalty.spares_columns:
-            down, up = objective.open_ends
+            down, up = objective.recession_directions
             unheld |= (up & (self.v > -margin)) | (down & (self.v < margin))
         if not (unheld if free is None else unheld & ~free).any():
             return None

@@ -28,7 +28,8 @@ Namer = Callable[[int], str] | None  # gives a column's name, where it has one
 def diagnosis(objective: LinearObjective, at: LinearEvaluation, name: Namer) -> str:
     """For one problem, at the best point that was found."""
     data, loss = objective.data, objective.loss
-    columns = np.flatnonzero(np.logical_or(*objective.open_ends).reshape(-1, data.width).any(axis=0))
+    down, up = objective.recession_directions
+    columns = np.flatnonzero((down | up).reshape(-1, data.width).any(axis=0))
     if loss.classifies and at.objective * data.rows < np.log(2) and loss.link == "logit":
         # One row on the wrong side would cost more than this.
         sizes = np.abs(objective.coefficients(at.x)).reshape(-1, data.width).max(axis=0)

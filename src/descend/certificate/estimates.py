@@ -17,9 +17,9 @@ def estimated_gap(objective: LinearObjective, correlations: np.ndarray, x: np.nd
     if objective.intercept:
         v = v - correlations[..., -1:] * data.means[:-1]
     unheld: Any = 0.0
-    if objective.has_open_end:
+    if objective.has_recession_direction:
         # As much as a step on each of these alone would gain, at a loss's usual curvature.
-        down, up = objective.open_ends
+        down, up = objective.recession_directions
         pressing = v * ((up & (v > 0)) | (down & (v < 0)))
         unheld = 4 * penalty.total(pressing**2 / np.maximum(data.squares[:-1], 1e-300))
         v = v - pressing

@@ -182,7 +182,7 @@ def _curve_common_shifts(matrix: np.ndarray, objective: LinearObjective) -> None
     """
     classes, side = objective.shape
     free = np.ones(side, bool)
-    free[: objective.data.width] = np.logical_and(*objective.open_ends).all(axis=0)
+    free[: objective.data.width] = np.logical_and(*objective.recession_directions).all(axis=0)
     blocks, columns = matrix.reshape(classes, side, classes, side), np.flatnonzero(free)
     least = matrix.diagonal().reshape(classes, side).min(axis=0)
     blocks[:, columns, :, columns] += least[columns, None, None] / classes

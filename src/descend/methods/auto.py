@@ -156,7 +156,7 @@ class Auto(LinearMethod):
         if loss.quadratic and (penalty.smooth or matrix_cost(problem) < math.inf or can_screen(problem)):
             return math.inf if cheapest_hessian(problem) != "sweeps" else OUTPUTS_TOGETHER
         plain = not loss.needs_smoothing and not compiled.suits(problem)
-        return OUTPUTS_TOGETHER if plain and penalty.smooth and not problem.has_open_end else 1
+        return OUTPUTS_TOGETHER if plain and penalty.smooth and not problem.has_recession_direction else 1
 
     def iterates(self, problem: Problem, x: np.ndarray, run: Run) -> Iterator[np.ndarray | Iterate]:
         if isinstance(problem, LinearProblem):

@@ -395,14 +395,14 @@ class LinearProblem(LinearObjective, Problem):
         return tolerance.typical_slope(self, self.constant_fit())
 
     def says_nothing(self, lower_bound: float) -> bool:
-        return lower_bound <= (self.infimum if self.has_open_end else -math.inf)
+        return lower_bound <= (self.infimum if self.has_recession_direction else -math.inf)
 
     def why_no_certificate(self, at: Evaluation) -> str:
         if not self.loss.has_conjugate:
             return "a certificate needs the loss's conjugate"
         if self.refutation:
             return self.refutation
-        if not self.has_open_end:
+        if not self.has_recession_direction:
             return "the point is too far from the optimum to give a bound"
         presolved = self.presolved
         there = self._evaluated(at) if presolved is self else presolved.evaluate(presolved.from_given(at.x))

@@ -181,7 +181,7 @@ class NewtonEngine(Engine):
             return True
         if gain > self.tol:
             return False
-        gaps = 0.0 if problem.has_open_end else estimated_plain_gap(problem, at)
+        gaps = 0.0 if problem.has_recession_direction else estimated_plain_gap(problem, at)
         return bool(np.all(gaps <= self.goal(at.objectives)))
 
     def _is_futile(self, gain: float, objective: float, first: float) -> bool:
@@ -191,7 +191,7 @@ class NewtonEngine(Engine):
             return True
         if self.curvature.kind == "sweeps" and self.stationary:
             return True  # each further digit would cost as many passes as the first
-        unbounded = problem.has_open_end and not problem.loss.attains_infimum
+        unbounded = problem.has_recession_direction and not problem.loss.attains_infimum
         return unbounded and objective - problem.loss.infimum <= EPSILON * first  # the classes are separable
 
     def _steps_are_nearly_free(self, smoothing: Smoothing) -> bool:
@@ -200,7 +200,7 @@ class NewtonEngine(Engine):
             return False
         # Without a penalty, users compare coefficients with those of exact solvers.
         small = problem.data.entries <= SMALL_DATA and matrix_cost(problem) <= CHEAP_HESSIAN
-        return small or (problem.has_open_end and not problem.data.remote)
+        return small or (problem.has_recession_direction and not problem.data.remote)
 
     def _unsmoothed(self, at: LinearEvaluation) -> LinearEvaluation:
         """The evaluation with the problem's own objective in place of the smoothed one."""
@@ -227,7 +227,7 @@ class NewtonEngine(Engine):
     def _try_plain_proof(self, at: LinearEvaluation) -> None:
         """Spend a pass on the plain dual point, if one is needed and it is likely to do."""
         problem, goal = self.problem, self.goal(at.objectives)
-        if at.loss is problem.loss and not problem.has_open_end:
+        if at.loss is problem.loss and not problem.has_recession_direction:
             needed = at.objectives - self.bound.value > goal
             if np.any(needed) and np.all(estimated_plain_gap(problem, at) <= goal):
                 self.bound.consider_plain(at)
@@ -255,7 +255,7 @@ class NewtonEngine(Engine):
         elif hessian.solves_closely:
             point = curvature.newton_point(at, 1e-6, keep=True)
             self.bound.consider(Correction(hessian, at, point).dual, point)
-        elif at.loss is not problem.loss or (problem.has_open_end and self.waited.bit_count() == 1):
+        elif at.loss is not problem.loss or (self.bound.projects and self.waited.bit_count() == 1):
             # A projection is dear, so a smooth loss tries it only at the 1st, 2nd, 4th, 8th, ... call.
             self.bound.consider_plain(at)
         return point
@@ -263,7 +263,7 @@ class NewtonEngine(Engine):
     def _penalised_columns_lag(self, at: LinearEvaluation) -> bool:
         """Whether a projection is the only proof at hand, and l2 would leave its gap open for now."""
         problem, penalty, curvature = self.problem, self.problem.penalty, self.curvature
-        mixed = penalty.smooth and penalty.most_curvature and problem.has_open_end
+        mixed = penalty.smooth and penalty.most_curvature and problem.has_recession_direction
         inexact = curvature.kind == "sampled" and not curvature.is_exact_at(at)
         if not (mixed and inexact and eliminates(problem)):
             return False

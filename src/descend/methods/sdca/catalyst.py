@@ -80,7 +80,7 @@ class FreeMomentum:
 
     def __init__(self, problem: LinearProblem) -> None:
         width = problem.data.width
-        free = np.flatnonzero(np.logical_and(*problem.open_ends).reshape(-1, width).all(axis=0))
+        free = np.flatnonzero(np.logical_and(*problem.recession_directions).reshape(-1, width).all(axis=0))
         mixed = len(free) and problem.loss.smooth
         self.places = np.append(free, width) if mixed else free[:0]
         self._streak = 0

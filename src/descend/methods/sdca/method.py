@@ -77,7 +77,7 @@ def why_not_sdca(problem: LinearProblem) -> str:
         return "needs a built-in loss"
     if problem.penalty.coordinates() is None:
         return "needs a penalty that acts on each coefficient alone"
-    if problem.has_open_end and problem.penalty.absent:
+    if problem.has_recession_direction and problem.penalty.absent:
         return "needs l2, l1 or a bounded constraint"
     return ""
 
