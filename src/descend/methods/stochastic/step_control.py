@@ -46,10 +46,8 @@ class StepControl:
         """For the epoch that starts there."""
         if rows := self.oracle.in_memory:
             self.smoothness = self._local_smoothness(rows, snapshot)
-        elif not self.smoothness:
-            declared = self.oracle.problem.tight_constants and self.oracle.problem.constants.term_smoothness
-            batch = math.sqrt(self.loop.batch_size)
-            self.smoothness = declared / batch if declared else _probed_smoothness(self.loop, snapshot.x)
+        elif not self.smoothness:  # a declared constant is for the worst term anywhere, and may be far larger
+            self.smoothness = _probed_smoothness(self.loop, snapshot.x)
         return self.scale / (self.smoothness or 1.0)
 
     def _local_smoothness(self, rows: RowOracle, at: Evaluation) -> float:
