@@ -125,11 +125,74 @@ def test_rounding_on_the_boundary_leaves_a_tight_tol_within_reach(constraint):
     assert minimize(problem, x0=np.ones(6), tol=1e-12).status == "certified"
 
 
+@pytest.mark.parametrize("rounded", [np.float32, np.float16, lambda g: np.float32(g).astype(float)])
 @pytest.mark.parametrize("seed", range(4))
-def test_a_gradient_in_float32_is_allowed_for_beside_an_exact_value(seed):
-    costs = np.random.default_rng(seed).normal(size=5)
-    problem = Function(lambda x: costs @ x, lambda x: np.float32(costs), convex=True, constraint=Box(-1, 1))
+def test_a_rounded_gradient_is_allowed_for_beside_an_exact_value(seed, rounded):
+    costs, known = np.random.default_rng(seed).normal(size=5), {"convex": True, "constraint": Box(-1, 1)}
+    problem = Function(lambda x: costs @ x, lambda x: rounded(costs), **known)
     assert descend.certify(problem, np.full(5, 0.1)).lower_bound <= -abs(costs).sum()
+    problem = Function(lambda p: costs @ p["w"], lambda p: {"w": np.float32(costs)}, **known)
+    assert descend.certify(problem, {"w": np.full(5, 0.1)}).lower_bound <= -abs(costs).sum()
+
+
+def test_a_gradient_of_whole_numbers_is_not_taken_for_float32():
+    costs = np.array([3.0, -700, 1])
+    problem = Function(lambda x: costs @ x + 0.1, lambda x: costs, convex=True, constraint=Box(-1, 1))
+    assert minimize(problem, x0=np.zeros(3), tol=1e-12).status == "certified"
+
+
+def test_an_l1_that_shuts_a_variable_out_casts_no_doubt_on_convexity():
+    problem = Function(squares, True, convex=True, l1=[1e20, 0, 0, 0, 0, 0], constraint=Ball(9))
+    assert minimize(problem, x0=np.zeros(6)).status == "certified"
+
+
+def test_a_small_modulus_does_not_cost_the_certificate_of_the_set():
+    def ridged(x):
+        return deviations(x)[0] + 1e-9 * x @ x, deviations(x)[1] + 2e-9 * x
+
+    problem = Function(ridged, True, convex=True, strong_convexity=2e-9, constraint=Simplex())
+    assert minimize(problem, x0=np.ones(6), max_passes=200).status == "certified"
+
+
+def test_a_loose_term_smoothness_does_not_slow_the_steps_that_adapt():
+    def both(x, rows):
+        residuals = A[rows] @ x - B[rows]
+        return np.mean(residuals**2), 2 * residuals @ A[rows] / len(rows)
+
+    plain, declared = (
+        minimize(
+            descend.FiniteSum(both, True, 80, **known), descend.SVRG(), x0=np.ones(6), max_passes=9, seed=0
+        )
+        for known in ({}, {"term_smoothness": 1e6})
+    )
+    assert declared.objective <= plain.objective
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    "known",
+    [
+        {"convex": True, "constraint": Box(0, 5)},
+        {"convex": True, "constraint": Ball(5)},
+        {"convex": True, "radius": 5, "l1": 1e-4},
+        {"strong_convexity": 0.01},
+    ],
+)
+def test_autograds_wrong_slope_at_zero_proves_nothing(seed, known):
+    """The stable form of the logistic loss is smooth, but the chain rule gives it no slope at 0."""
+    torch = pytest.importorskip("torch")
+    rows = torch.tensor(np.random.default_rng(seed).normal(0.1, 1, (30, 8)))
+
+    def value(x):
+        return ((-rows @ x).relu() + (-(rows @ x).abs()).exp().log1p()).mean() + 0.005 * x @ x
+
+    with pytest.warns(UserWarning, match="where relu or abs meets"):
+        assert minimize(Function(value, **known), x0=0 * rows[0]).certificate is None
+
+
+def test_an_empty_l1_is_refused():
+    with pytest.raises(ValueError, match="l1 is empty"):
+        minimize(Function(squares, True, l1=[]), x0=np.ones(6))
 
 
 def test_a_set_too_wide_for_a_proof_still_ends_well():

@@ -23,6 +23,7 @@ NEARBY = 1e-2  # of a point's size: how far a probe goes. It is also the least s
 # A gradient is wrong only if it is so over each of these lengths, with this noise. The second rules out
 # a function that merely turns within the first.
 DIFFERENCES = ((1e-3, NOISE), (1e-5, OBJECTIVE_NOISE))
+VISIBLE = 30  # times the noise of values: the fall that a probe aims at. Curvature would hide a longer one's
 DIRECTIONS = 8  # random ones, in which a prox that a certificate rests on is tried. One does for any other
 LANCZOS_STEPS = 3  # each costs a gradient, before the first step and before a certificate
 # Findings about these void the certificate. The others void only the guarantee.
@@ -65,12 +66,15 @@ class Audit(Evidence):
         self._rows = None if self._proves else problem.some_rows(CHECKED_SHARE)
         self._probed: Evaluation | None = None
         self._tolerance = Tolerance(problem, start)
-        self._bundle = None
-        if self._proves and not known.smoothness:
-            self._bundle = Bundle(problem, self._modulus, start.x.size, region)
+        # A small modulus proves less than the region's planes do, so each has its own.
+        self._bundles: list[Bundle] = []
+        if self._modulus and not known.smoothness:
+            self._bundles.append(Bundle(problem, self._modulus, start.x.size, None))
+        if region and not known.smoothness:
+            self._bundles.append(Bundle(problem, 0.0, start.x.size, region))
 
     def lower_bound(self, at: Evaluation) -> float:
-        return self._bundle.lower_bound(at) if self._bundle else -math.inf
+        return max((bundle.lower_bound(at) for bundle in self._bundles), default=-math.inf)
 
     def allowed_gap(self, at: Evaluation, tol: float) -> float:
         return self._tolerance.allowed_gap(at, self._modulus, tol) if self._proves else math.inf
@@ -116,8 +120,8 @@ class Audit(Evidence):
             return
         self._check_bounds(at.objective)
         at = tangent(at)
-        if self._bundle:
-            self._bundle.points.append(at)
+        for bundle in self._bundles:
+            bundle.points.append(at)
         slope = _norm(at.gradient)
         if slope > (self.problem.constants.gradient_bound or math.inf) * (1 + TOLERANCE):
             self._contradict("gradient_bound", f"a gradient has norm {slope:.4g}")
@@ -128,7 +132,8 @@ class Audit(Evidence):
             self._anchor = at
 
     def _check_bounds(self, objective: float) -> None:
-        if (region := self._region) and region.highest - objective > self._blur(objective):
+        region = None if self.problem.refutation else self._region  # a bound that is void blames nothing more
+        if region and region.highest - objective > self._blur(objective):
             name = "radius" if region.radius < math.inf else "convex"
             self._contradict(
                 name, f"the objective reaches {objective:.9g}, below the bound {region.highest:.9g}"
@@ -190,22 +195,48 @@ class Audit(Evidence):
                 self._check_modulus(at, -step * at.gradient)
             if self._region:
                 self._check_tangent(tangent(at))
+            if self._proves and "inexact" not in self.findings:
+                self._check_subgradient(tangent(at))
 
     def _check_tangent(self, at: Evaluation) -> None:
         """Is the objective above the tangent and its bound? A stationary start has no iterates to tell."""
-        problem, here = self.problem, self._smooth_value(at)
-        problem.lower_bound(at)
+        self.problem.lower_bound(at)
         downhill, anywhere = -at.gradient / (_norm(at.gradient) or 1.0), self._random / _norm(self._random)
         far = max(_norm(at.x), _norm(at.x - self.start.x), 1.0)
         for move in (NEARBY**2 * _size(at.x) * downhill, NEARBY * _size(at.x) * anywhere, far * anywhere):
-            claimed, measured, _ = self._rises(at, here, move)
-            if claimed - measured > TOLERANCE * abs(claimed) + self._blur(here) and measured > -math.inf:
-                self._contradict(
-                    "convex", f"beside one, the value is {claimed - measured:.4g} below its tangent"
-                )
-            if problem.has_nonsmooth_value:
-                measured += problem.nonsmooth_value(problem.prox(at.x + move, 0.0)) + here - at.objective
-            self._check_bounds(at.objective + measured)
+            self._check_above_tangent(at, move)
+
+    def _check_subgradient(self, at: Evaluation) -> None:
+        """The chain rule can give a wrong slope at a kink, as autograd does where relu or abs meets 0.
+
+        The gradient just beside it is right, and so shows where the objective would fall below the tangent.
+        """
+        problem, short = self.problem, NEARBY**2 * _size(at.x)
+        move = self._random * (short / _norm(self._random))
+        # Each entry on a bound leaves it in one of the two directions.
+        beside = (problem.prox(at.x + move, 0.0) + problem.prox(at.x - move / 2, 0.0)) / 2
+        error = at.gradient - problem.without_penalty().evaluate(beside).gradient
+        if not 0 < _norm(error) < math.inf:
+            return
+        move = problem.prox(at.x + error * (short / _norm(error)), 0.0) - at.x
+        if (fall := float(np.vdot(error, move))) > 0:
+            longest = max(_norm(at.x), 1.0) / short
+            self._check_above_tangent(
+                at, move * np.clip(VISIBLE * self._blur(at.objective) / fall, 1, longest)
+            )
+
+    def _check_above_tangent(self, at: Evaluation, move: np.ndarray) -> None:
+        problem, here = self.problem, self._smooth_value(at)
+        claimed, measured, _ = self._rises(at, here, move)
+        penalty = problem.has_nonsmooth_value and problem.nonsmooth_value(problem.prox(at.x + move, 0.0))
+        lost = OBJECTIVE_NOISE * abs(penalty)  # a large l1 was added to the value and taken off again
+        if claimed - measured > TOLERANCE * abs(claimed) + self._blur(here) + lost and measured > -math.inf:
+            self._contradict(
+                "strong_convexity" if self._modulus else "convex",
+                f"beside one, the value is {claimed - measured:.4g} below its tangent "
+                "(or the gradient is wrong there, as autograd's can be where relu or abs meets exactly 0)",
+            )
+        self._check_bounds(here + measured + penalty + lost)
 
     def _on_checked_rows(self, at: Evaluation) -> Evaluation:
         problem, rows = self.problem, self._rows

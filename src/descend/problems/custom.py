@@ -36,7 +36,7 @@ from descend.terms.custom_penalty import Penalty
 from descend.terms.elastic_net import ElasticNet
 from descend.terms.maths import is_tensor
 from descend.terms.penalty import UNCONSTRAINED
-from descend.terms.rounding import EPSILON, SINGLE_EPSILON
+from descend.terms.rounding import EPSILON
 
 Gradient = Callable[..., Any] | bool | None
 # A user's prox gets this in place of a step of 0, by which it might divide. float32 can still hold it.
@@ -117,6 +117,8 @@ class CustomProblem(Problem):
 
     def _terms_for(self, layout: Layout) -> ElasticNet:
         l1 = layout.spread("l1", self._l1, 0.0)
+        if not l1.size:
+            raise ValueError("l1 is empty")
         if (wrong := ~(np.isfinite(l1) & (l1 >= 0))).any():
             raise ValueError(f"l1 must be finite and not negative, but holds {l1[wrong][0]:g}")
         given = self._functions["constraint"]
@@ -178,7 +180,9 @@ class CustomProblem(Problem):
         size = self._oracle.terms.constraint.size(x.shape)
         usable = self.convex and self.has_gradient and self._oracle.exact
         self._region = None
-        if usable and not self.constants.strong_convexity and min(size, radius) < math.inf:
+        if self.constants.strong_convexity:  # it bounds the distance itself, and needs no trust in a radius
+            radius = math.inf
+        if usable and min(size, radius) < math.inf:
             self._region = Region(self, x, size < math.inf, radius if radius < size else math.inf)
         self.wide_bounds = bool(self._region)
 
@@ -306,9 +310,9 @@ class CustomProblem(Problem):
 
     @property
     def rounding(self) -> float:
-        if self._region and self._oracle.single_vectors:  # a plane carries its slope's error far
-            return 2 * max(SINGLE_EPSILON, self._oracle.epsilon)
-        return max(8 * EPSILON, 2 * self._oracle.epsilon)
+        # A plane carries its slope's error far.
+        slopes = self._oracle.vector_epsilon if self._region else 0.0
+        return max(8 * EPSILON, 2 * self._oracle.epsilon, 2 * slopes)
 
     @property
     def terms(self) -> ElasticNet | None:

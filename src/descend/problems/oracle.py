@@ -20,10 +20,15 @@ Functions = dict[str, Callable[..., Any]]
 # order differ by less.
 REPEATABLE = 10 * SINGLE_EPSILON
 REPEATS = 4  # calls at one point, to show that a function is random, or how much
+EXACT_BITS = 16  # a gradient with no more digits, as one of signs or counts has, shows no rounding
 
 
 def _fits_float32(number: float) -> bool:
     return not math.isfinite(number) or (math.frexp(number)[0] * 2**24).is_integer()
+
+
+def _fits(array: np.ndarray, bits: int) -> bool:
+    return not (np.frexp(array)[0] * 2**bits % 1).any()
 
 
 class Oracle:
@@ -36,13 +41,19 @@ class Oracle:
     def __init__(self, functions: Functions, layout: Layout) -> None:
         self.functions, self.layout = functions, layout
         self._single = True
-        self.single_vectors = False  # a gradient or a prox has come in float32
+        self._coarsest = EPSILON  # of the types that a gradient or a prox has come in
+        self._single_slopes, self._rounded_slopes = True, False  # all fit float32; some use its last digits
         self.random = False  # the functions have been seen to answer differently at one point
 
     @property
     def epsilon(self) -> float:
         """The precision that `value` computes in. Its digits show that, whatever type it returns."""
         return max(self.layout.epsilon, SINGLE_EPSILON if self._single else EPSILON)
+
+    @property
+    def vector_epsilon(self) -> float:
+        """The same for a gradient or a prox. A gradient's digits show it within a dict, or after a cast."""
+        return max(self._coarsest, SINGLE_EPSILON if self._single_slopes and self._rounded_slopes else 0.0)
 
     def value(self, x: np.ndarray, *rest: Any) -> float:
         return self._as_value(self._call("value", x, *rest))
@@ -97,8 +108,13 @@ class Oracle:
     def _as_vector(self, name: str, x: np.ndarray, returned: Any) -> np.ndarray:
         if isinstance(returned, OverflowError):
             raise NotFinite(f"{name} returned infinity", x)
-        self.single_vectors |= getattr(returned, "dtype", None) == np.float32
-        return _finite(name, x, self.layout.taken(name, returned, x.shape))
+        if isinstance(dtype := getattr(returned, "dtype", None), np.dtype) and dtype.char in "ef":
+            self._coarsest = max(self._coarsest, float(np.finfo(dtype).eps))
+        vector = _finite(name, x, self.layout.taken(name, returned, x.shape))
+        if name == "gradient" and self._single_slopes:
+            self._single_slopes = _fits(vector, 24)
+            self._rounded_slopes = self._rounded_slopes or not _fits(vector, EXACT_BITS)
+        return vector
 
 
 def _finite(name: str, x: np.ndarray, array: np.ndarray) -> np.ndarray:
