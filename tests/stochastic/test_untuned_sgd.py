@@ -29,6 +29,14 @@ def test_an_ill_conditioned_quadratic_nears_the_statistical_limit(rotated, way, 
     assert np.sum(((result.x - way) @ root) ** 2) < allowed * 16 / STEPS  # Cramer and Rao's bound
 
 
+@pytest.mark.parametrize("units", [(1e8, 1e8, 1e8), (1e-5, 1, 1e5)])
+def test_no_coordinate_is_left_behind_in_extreme_units(units):
+    means = np.array([1.0, -2.0, 3.0])
+    sample = lambda x, rng: (x / units - rng.normal(means)) / units  # noqa: E731
+    result = minimize(Expectation(sample), x0=np.zeros(3), max_steps=3000)
+    assert np.abs(result.x / units - means).max() < 0.1
+
+
 def test_a_steep_start_is_forgotten():
     sample = lambda x, rng: np.exp(x) - rng.poisson(2, 3)  # noqa: E731
     result = minimize(Expectation(sample), x0=[12, 8, 0], max_steps=STEPS)

@@ -25,6 +25,8 @@ LEAST_SIZE = 0.01  # of a start. A tiny one lies beside a saddle, and says nothi
 MEMORY_POWER = 8  # the first k gradients weigh k to this power in B, which so forgets a steep start
 RENEWAL_SHARE = 1 / 32  # of the steps so far, after which the radii and the matrix are renewed
 MOST_CORRELATED = 100  # variables, up to which the matrix costs no more than a step's calls of Python
+# Of the largest r B. Rounding would hide the eigenvalue of a coordinate with less, so that one steps alone.
+LEAST_CORRELATED = 1e-5
 
 
 def _root_mean_square(values: np.ndarray) -> float:
@@ -95,15 +97,18 @@ class RunningMetric(Metric):
 
     def _whitening(self, products: np.ndarray, radii: np.ndarray, sizes: np.ndarray) -> np.ndarray | None:
         """R (R C R)^(-1/2) R B, for the gradients' second moments C. Few samples show no correlations."""
-        own = np.sqrt(products.diagonal())
-        scales = np.divide(radii * sizes, own, out=np.zeros_like(own), where=own > 0)
-        scaled = products * np.outer(scales, scales) * (self.count / (self.count + len(radii)))
-        np.fill_diagonal(scaled, (radii * sizes) ** 2)
-        if not 0 < scaled.trace() < math.inf:
+        own, gains = np.sqrt(products.diagonal()), radii * sizes
+        if not 0 < gains.max() < math.inf:
             return None
+        gains /= gains.max()
+        alone = ~((gains > LEAST_CORRELATED) & (own > 0))
+        scales = np.divide(gains, own, out=np.zeros_like(own), where=~alone)
+        scaled = products * np.outer(scales, scales) * (self.count / (self.count + len(radii)))
+        gains[alone] = 1.0
+        np.fill_diagonal(scaled, gains**2)
         values, vectors = np.linalg.eigh(scaled)
-        vectors *= radii[:, None]
-        return vectors / np.sqrt(np.maximum(values, EPSILON * values[-1])) @ vectors.T * sizes
+        inverse_root = vectors / np.sqrt(np.maximum(values, EPSILON * values[-1])) @ vectors.T
+        return radii[:, None] * inverse_root * gains
 
     def prox_step(self, x: np.ndarray, gradient: np.ndarray, step: float) -> np.ndarray:
         if self.matrix is not None:
