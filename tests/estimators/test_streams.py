@@ -212,6 +212,37 @@ def test_a_stream_forgets_after_a_drift_and_only_then(classes, drift):
     assert forgetting == keeping if drift == "none" else forgetting < keeping / 1.05
 
 
+@pytest.mark.parametrize(
+    ("classes", "group", "mixed"),
+    [(2, 500, 0), (2, 2000, 0.2), (3, 2000, 0), (3, 500, 0.2), (0, 500, 0), (0, 20_000, 0)],
+)
+def test_rows_that_are_grouped_by_their_targets_are_no_drift(classes, group, mixed):
+    rng, n = np.random.default_rng(0), 20_000
+    X = rng.normal(size=(n, 8))
+    margins = X @ rng.normal(size=(8, classes or 1))
+    if classes:
+        y, estimator = (margins + rng.gumbel(size=margins.shape)).argmax(axis=1), SGDClassifier("log_loss")
+    else:
+        y, estimator = margins[:, 0] + rng.normal(size=n), SGDRegressor()
+    order, strays = np.argsort(y), rng.random(n) < mixed
+    order[strays] = rng.permutation(order[strays])
+    order = rng.permutation(order.reshape(-1, group)).ravel()
+    forgetting, keeping = (
+        error(streamed(clone(estimator).set_params(average=average), X[order], y[order]), X, y)
+        for average in (False, True)
+    )
+    assert forgetting < 1.2 * keeping
+
+
+@pytest.mark.parametrize("size", [30, 500])
+@pytest.mark.parametrize("shift", [3, 300])
+def test_a_regression_follows_a_shift_of_its_level(shift, size):
+    rng, n = np.random.default_rng(0), 15_000
+    X = rng.normal(size=(n, 8))
+    y = X.sum(axis=1) + shift * (np.arange(n) > 10_000) + rng.normal(size=n)
+    assert error(streamed(SGDRegressor(), X, y, size=size), X[-2000:], y[-2000:]) < 1.2
+
+
 def test_only_the_log_loss_gives_probabilities():
     assert not any(hasattr(SGDClassifier(), name) for name in ("predict_proba", "predict_log_proba"))
 

@@ -6,8 +6,8 @@ Update: after t rows, w minimises the sum of their losses' tangents, t times the
     for the distance of one unit of the margin at its largest entry so far. A skewed column's coefficient lies
     far beyond that, so its own size is the distance where that is more, and in least squares the rate is at
     least 1 / the Hessian's diagonal. No step carries a regression past its row's target.
-    Columns that lie far from 0 are centred. The model is an average of the iterates. While the iterate
-    predicts new rows clearly better than that average, the stream has drifted, and past rows lose weight.
+    Columns that lie far from 0 are centred. The model is an average of the iterates. While `drift.py`
+    finds that the stream has drifted, past rows lose weight.
 Assumptions: the loss is convex, and the rows come in no particular order but that of a drift.
 Guarantee: none is reported, and a stream has no certificate.
 Source: McMahan et al. (2013), "Ad click prediction: a view from the trenches". The units are those of Ross,
@@ -16,7 +16,6 @@ Source: McMahan et al. (2013), "Ad click prediction: a view from the trenches". 
 """
 
 import copy
-import math
 from functools import cached_property
 from typing import Any
 
@@ -25,8 +24,8 @@ import numpy as np
 from descend.data.matrix import MemoryMatrix
 from descend.kernels.ftrl_steps import INVERSE_RATE, LINEAR, MASS, PEAK, Row, State, blend_into, ftrl_steps
 from descend.kernels.lanes import aligned_zeros
-from descend.kernels.minibatch import add_margins
 from descend.kernels.threads import LARGEST_SHARE
+from descend.methods.sgd.drift import DriftTest
 from descend.terms.loss_term import LossTerm
 from descend.terms.penalty import Coordinates
 
@@ -37,16 +36,11 @@ AVERAGING_POWER = 4  # the first t rows weigh t^4 in the average, which so forge
 # A point of the average costs every column, and some calls of Python. So between two points come this share
 # of the rows in memory, within these limits, and at least so many entries for each column.
 RUN_SHARE, RUN_ROWS, RUN_ENTRIES = 1 / 16, (200, 1000), 4
-TESTED_ROWS = 200  # at the start of a run, on which the last iterate is tested against the average
-DRIFT_ERRORS = 4  # standard errors by which it must lead. Chance then seldom makes a steady stream forget
-KEPT_SHARE = 1 / 8  # of the past rows' weight, after each such lead
+KEPT_SHARE = 1 / 8  # of the past rows' weight, each time that a drift is found
 MEDIAN_TO_DEVIATION = 1.5  # for normal targets
 
 
 class Stream:
-    _rival: np.ndarray | None = None  # the iterate at the average's last point
-    _lead = _lead_variance = 0.0  # its lead in loss, since it last had none: Page's cumulative sum
-
     def __init__(self, width: int, outputs: int, intercept: bool, rng: np.random.Generator) -> None:
         self.rng, self.rows = rng, 0
         self.state = State(
@@ -97,10 +91,10 @@ class Stream:
             self.rng.shuffle(order)
         row, step, entries = self._room(matrix), STEP * (self.unit or 1.0), 1 + matrix.entries / len(y)
         most = 1 + int(LARGEST_SHARE / (entries * len(self._average)))  # in one call, so that Ctrl-C is seen
+        untested = forgets
         while len(order):
-            tested = order[: max(self._averaged_rows + TESTED_ROWS - self.rows, 0)]
-            if forgets and len(tested):
-                self._test(matrix, tested, y[tested], weights[tested], loss)
+            if untested and self._drift.finds_drift(matrix, order, y, weights, loss):
+                self._forget()
             usual = min(max(RUN_SHARE * self._averaged_mass, RUN_ROWS[0]), RUN_ROWS[1])
             run = max(usual, RUN_ENTRIES * matrix.width / entries)
             due = max(self._averaged_rows + int(run) - self.rows, 1)
@@ -108,29 +102,16 @@ class Stream:
             labels = y[rows], weights[rows], mass, not loss.classifies
             ftrl_steps(matrix.take(rows).rows, loss, labels, self.state, step, row)
             self.rows += len(rows)
+            untested = forgets and len(rows) == due
             if len(rows) == due:
                 blend_into(self._average, self.state, self._share)
                 self._averaged_rows, self._averaged_mass = self.rows, self.state.sums[MASS]
-                self._rival = self._iterate()
+            if untested:
+                self._drift.compare(self._average, self._iterate())
 
-    def _test(
-        self, matrix: MemoryMatrix, rows: np.ndarray, y: np.ndarray, weights: np.ndarray, loss: LossTerm
-    ) -> None:
-        """On rows that neither the average nor its rival has seen."""
-        if self._rival is None:
-            return
-        losses = []
-        for model in (self._average, self._rival):
-            z = np.zeros((len(rows), len(model)))
-            add_margins(matrix.rows, rows, np.broadcast_to(1.0, len(matrix)), model, True, z)
-            losses.append(loss.value(y[:, 0], z)[:, None] if loss.per_class else loss.value(y, z))
-        leads = (weights * (losses[0] - losses[1])).sum(axis=1)
-        self._lead += float(leads.sum())
-        self._lead_variance += float(leads @ leads)
-        if self._lead > DRIFT_ERRORS * math.sqrt(self._lead_variance):
-            self._forget()
-        if self._lead < 0:
-            self._lead = self._lead_variance = 0.0
+    @cached_property
+    def _drift(self) -> DriftTest:
+        return DriftTest()
 
     def _forget(self) -> None:
         """The iterate stays where it is. Its steps lengthen, and the average follows it sooner."""
@@ -138,7 +119,6 @@ class Stream:
         for sums in (state.coefficients[..., :PEAK], state.intercepts[:, 1], state.sums, state.diagonal):
             sums *= KEPT_SHARE
         self._averaged_mass *= KEPT_SHARE
-        self._rival, self._lead, self._lead_variance = None, 0.0, 0.0
 
     @cached_property
     def model(self) -> np.ndarray:
@@ -158,7 +138,7 @@ class Stream:
         state.coefficients[..., LINEAR] = -w * curvatures - np.sign(w) * mass * state.threshold
         state.intercepts[:, 0] = model[:, -1] + state.centres @ w[state.centred]
         self._average[...], self._averaged_rows, self._averaged_mass = model, self.rows, mass
-        self._rival = None
+        self._drift = DriftTest()
 
     @property
     def _share(self) -> float:
