@@ -4,7 +4,7 @@
     python benchmarks/networks.py --data FOLDER --again times            # a few minutes
     python benchmarks/networks.py --data FOLDER --again descend          # after a change to the optimiser
 
-Each run is saved in results/networks/ as it ends. docs/pytorch.md describes the method.
+Each run is saved in results/networks/ as it ends. docs/benchmarks.md describes the method.
 """
 
 import json
@@ -191,7 +191,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path)
     parser.add_argument("--again", nargs="+", default=[], choices=["times", "descend", *RIVALS])
     parser.add_argument("--results", type=Path, default=RESULTS / "networks")
-    parser.add_argument("--page", type=Path, help="rewrite the tables in it, such as docs/pytorch.md")
+    parser.add_argument("--page", type=Path, help="rewrite the tables in it, such as docs/benchmarks.md")
     options = parser.parse_args()
     if unknown := set(options.tasks) - set(TASKS):
         parser.error(f"no such task: {', '.join(sorted(unknown))}")
