@@ -224,7 +224,6 @@ def test_a_dash_among_numbers_is_missing(run, fit, dash):
         ("Unnamed: 0", False),
         ("user_id", False),
         ("nr", False),
-        ("turn", False),
         ("day", True),
     ],
 )

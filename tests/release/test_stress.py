@@ -25,10 +25,10 @@ PREDICT = [sys.executable, "-m", "descend", "predict", MODELS / "libsvm-1.model"
 
 
 def test_a_kill_while_saving_keeps_the_old_model(tmp_path):
-    (model := tmp_path / "model").write_bytes(b"old")
+    (model := tmp_path / "model").write_bytes(old := (MODELS / "table-1.model").read_bytes())
     command = [sys.executable, "-c", DIES_WHILE_SAVING, "fit", MODELS / "rows.libsvm", "-o", model]
     assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
-    assert model.read_bytes() == b"old"
+    assert model.read_bytes() == old
 
 
 def predicting(cache):

@@ -87,10 +87,16 @@ class Multinomial(LossTerm):
         return weights @ _plus_own(y, u, 1.0), weights @ _plus_own(y, 0 * u, 1.0)
 
     def balanced(self, y: Values, u: Values, totals: tuple[Any, Any]) -> Values:
-        """Mix each row's probabilities with one fixed distribution, so that their mean is the classes'."""
+        """Each row passes a share of the classes that are predicted too often to those that fall short.
+
+        Only the excess moves, so that a class of negligible weight costs a negligible gap.
+        """
         predicted, observed = (total / total.sum() for total in totals)  # long sums of weights miss 1
-        kept = float(np.min(observed / np.maximum(predicted, 1e-300), initial=1.0))
-        return self.into_domain(y, kept * u + maths.like(u, observed - kept * predicted))
+        excess = np.maximum(predicted - observed, 0.0) / np.maximum(predicted, 1e-300)
+        shortfall = np.maximum(observed - predicted, 0.0)
+        taken = _plus_own(y, u, 1.0) * maths.like(u, excess)
+        given = taken.sum(1)[:, None] * maths.like(u, shortfall / max(shortfall.sum(), 1e-300))
+        return self.into_domain(y, u - taken + given)
 
     def best_constant(self, totals: Any) -> Any:
         return np.log(totals) - np.log(totals).mean()
