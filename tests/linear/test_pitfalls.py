@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from oracle import Case, targets
 
 import descend
+from descend.terms.multinomial import Multinomial
 
 ENGINES = ["auto", "newton", "sdca"]
 METHODS = [*ENGINES, "gd", "svrg"]
@@ -24,6 +25,14 @@ def solve(case, method="auto", **options):
     result = descend.minimize(case.problem(), method, **options)
     assert result.status == "certified"
     return result
+
+
+def test_balancing_a_class_of_negligible_weight_moves_the_dual_point_negligibly():
+    loss, y, weights = Multinomial(), np.array([0.0, 1.0, 2.0]), np.array([0.5, 0.5, 1e-12])
+    u = loss.derivative(y, np.log([[0.7, 0.3, 2e-12], [0.3, 0.7, 2e-12], [0.5, 0.5, 2e-12]]))
+    balanced = loss.balanced(y, u, loss.balance_totals(y, u, weights))
+    assert_allclose(weights @ balanced, 0, atol=1e-15)
+    assert_allclose(balanced, u, atol=1e-10)
 
 
 @pytest.mark.parametrize("method", ["auto", "newton"])
