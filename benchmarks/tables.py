@@ -7,6 +7,8 @@ is a whole process, and all minimise the same objective, which is computed here 
 """
 
 import pickle
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -32,6 +34,13 @@ pipeline = make_pipeline(
 pipeline.fit(table, table.ClaimNb / table.Exposure, poissonregressor__sample_weight=table.Exposure)
 with open(output, "wb") as file:
     pickle.dump(pipeline, file)
+"""
+# In a process of its own, as a child's peak memory counts its parent's.
+ROWS = """
+import sys
+import pandas as pd
+
+print(len((pd.read_parquet if sys.argv[1].endswith(".parquet") else pd.read_csv)(sys.argv[1])))
 """
 # scikit-learn's default, then the solver that its documentation advises for such data.
 SETTINGS = [("lbfgs", "1e-4"), ("newton-cholesky", "1e-4")]
@@ -64,6 +73,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         models = [Path(scratch, f"model{k}") for k in range(1 + len(SETTINGS))]
         roles = ["--target", "ClaimNb", "--exposure", "Exposure", "--drop", "IDpol"]
+        roles += ["--l2", repr(1 / int(subprocess.check_output([sys.executable, "-c", ROWS, path])))]
         commands = {"`descend fit`": ["-m", "descend", "fit", path, "-o", str(models[0]), *roles]}
         for (solver, tol), model in zip(SETTINGS, models[1:], strict=True):
             commands[f"pandas and scikit-learn, `{solver}`"] = ["-c", RIVAL, path, str(model), solver, tol]
