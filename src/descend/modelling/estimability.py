@@ -108,7 +108,7 @@ def _grams(
     block: Block, weights: list[Values], columns: np.ndarray, frame: Standardisation
 ) -> tuple[np.ndarray, ...]:
     matrix = block.matrix if len(columns) == block.matrix.width else block.matrix.take_columns(columns)
-    return tuple(matrix.gram(own, frame, False) for own in weights)
+    return tuple(matrix.gram(own, frame) for own in weights)
 
 
 def _plain_gram(block: Block, columns: np.ndarray, frame: Standardisation) -> tuple[np.ndarray, ...]:

@@ -149,9 +149,8 @@ class Shrinkage:
         problem, many = self.problem, self.problem.loss.link == "logit" and len(self.free) > FEW_FEATURES
         if problem.loss.link == "identity" or not (many or self._flexible_terms_of(self.free).any()):
             return np.zeros(len(self.exempt), bool)
-        variances = Sandwich(problem, problem.point(result.x), self.mass, None).inverse_hessian.diagonal()[
-            :-1
-        ]
+        sandwich = Sandwich(problem, problem.point(result.x), self.mass, None)
+        variances = sandwich.inverse_hessian.diagonal()[:-1]
         weak = variances * default_l2(problem, self.count) > LARGEST_ERROR**2
         return self._flexible_terms_of(weak) | (weak & many)
 

@@ -25,10 +25,12 @@ class Window(NamedTuple):
     width: float  # to each side; 0 where the loss's own curvature is wider
     mean: float  # of the rows' curvatures
 
-    def curvatures(self, loss: LossTerm, y: Any, z: Any) -> np.ndarray:
-        if not self.width:
-            return loss.curvature(y, z)
-        return (loss.derivative(y, z + self.width) - loss.derivative(y, z - self.width)) / (2 * self.width)
+
+def row_curvatures(loss: LossTerm, y: Any, z: Any, window: Window | None) -> np.ndarray:
+    """Over the window, or the loss's own where that has no width."""
+    if window is None or not window.width:
+        return loss.curvature(y, z)
+    return (loss.derivative(y, z + window.width) - loss.derivative(y, z - window.width)) / (2 * window.width)
 
 
 def window_of(problem: LinearProblem, point: Point) -> Window | str:
@@ -47,7 +49,7 @@ def window_of(problem: LinearProblem, point: Point) -> Window | str:
         window = Window(float(np.quantile(np.abs(z - y), share)), 0.0)
         if window.width <= TIED * np.abs(z - y).mean():
             return "many rows lie exactly on the fit, so the residuals have no density"
-    return window._replace(mean=float(window.curvatures(loss, y, z).mean()))
+    return window._replace(mean=float(row_curvatures(loss, y, z, window).mean()))
 
 
 def _bandwidth(rows: int, tau: float) -> float:

@@ -15,7 +15,7 @@ import numpy as np
 
 from descend.modelling.estimability import EVENTS_PER_PARAMETER, event_share, involved, separating_directions
 from descend.modelling.inference.clusters import Clusters
-from descend.modelling.inference.density import Window, window_of
+from descend.modelling.inference.density import Window, row_curvatures, window_of
 from descend.modelling.inference.goodness import Goodness, has_likelihood
 from descend.modelling.inference.sandwich import MOST_FEATURES, Sandwich
 from descend.modelling.predictor import Inference, if_finite
@@ -166,7 +166,7 @@ def _by_clusters(
     gradients = clusters.gradient_products(loss.derivative(y, z), sandwich.frame)
     gradients *= np.divide(clusters.count, clusters.count - 1)
     gradients *= np.divide(goodness.rows - 1, max(goodness.rows - sandwich.parameters, 0))
-    curvatures = window.curvatures(loss, y, z) if window else loss.curvature(y, z)
+    curvatures = row_curvatures(loss, y, z, window)
     support = clusters.support(curvatures, sandwich.inverse_hessian, contrasts)
     return _Kind([sandwich.robust(gradients, goodness.dispersion)], *support), clusters.count
 

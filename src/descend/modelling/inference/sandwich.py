@@ -17,7 +17,7 @@ from descend.data.block import DENSE_PANEL, Block, Point
 from descend.data.matrix import Standardisation
 from descend.linalg.hessian import standardisation, symmetric
 from descend.modelling.estimability import null_space
-from descend.modelling.inference.density import Window
+from descend.modelling.inference.density import Window, row_curvatures
 from descend.modelling.inference.goodness import expected_curvatures
 from descend.problems.linear import LinearProblem
 from descend.terms import maths
@@ -42,11 +42,11 @@ class Sandwich:
         self._arguments = problem.loss, point, self.frame, window
         (centre, scale), side = self.frame, problem.shape[-1]
         uppers = problem.data.total(_grams, *self._arguments)
-        self.kept = 1.0 - np.append(np.broadcast_to(dropped, len(centre)), False)[:side]
-        self.information, hessian, self.row_gradients = (symmetric(own, self.kept) for own in uppers)
-        self.penalty = np.append(problem.penalty.curvature * scale**2, 0.0)[:side] * self.kept
+        kept = 1.0 - np.append(np.broadcast_to(dropped, len(centre)), False)[:side]
+        self.information, hessian, self.row_gradients = (symmetric(own, kept) for own in uppers)
+        self.penalty = np.append(problem.penalty.curvature * scale**2, 0.0)[:side] * kept
         scaling = np.diag(np.append(scale, 0.0))[:-1]
-        self.to_prepared = np.vstack([scaling, np.append(-centre * scale, 1.0)])[:, :side] * self.kept
+        self.to_prepared = np.vstack([scaling, np.append(-centre * scale, 1.0)])[:, :side] * kept
         self._inverse = _pseudo_inverse(self.information + np.diag(self.penalty))
         self._inverse_hessian = _pseudo_inverse(hessian + np.diag(self.penalty))
         self._bread = self.to_prepared @ self._inverse_hessian
@@ -93,11 +93,11 @@ def _grams(
     block: Block, loss: LossTerm, point: Point, frame: Standardisation, window: Window | None
 ) -> tuple[Any, ...]:
     y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
-    curvatures = window.curvatures(loss, y, z) if window else loss.curvature(y, z)
+    curvatures = row_curvatures(loss, y, z, window)
     expected = window.mean if window else expected_curvatures(loss, y, z)
 
     def gram(factors: Any) -> np.ndarray:
-        return block.matrix.gram(maths.like(block.weights, weights * factors), frame, False)
+        return block.matrix.gram(maths.like(block.weights, weights * factors), frame)
 
     hessian = gram(curvatures)
     information = hessian if np.array_equal(expected, curvatures) else gram(expected)
@@ -114,13 +114,13 @@ def _jackknifed_gram(
     root: np.ndarray,
 ) -> np.ndarray:
     y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
-    curvatures = window.curvatures(loss, y, z) if window else loss.curvature(y, z)
+    curvatures = row_curvatures(loss, y, z, window)
     height = 1 + DENSE_PANEL // len(root)
     panels = (block.matrix.take(slice(first, first + height)) for first in range(0, len(block), height))
     variances = np.concatenate([np.square(maths.to_numpy(own.times(root))).sum(axis=1) for own in panels])
     leverages = np.minimum(weights * curvatures * variances, MOST_LEVERAGE)
     squares = (weights * loss.derivative(y, z) / (1 - leverages)) ** 2
-    return block.matrix.gram(maths.like(block.weights, squares), frame, False)
+    return block.matrix.gram(maths.like(block.weights, squares), frame)
 
 
 def _pseudo_inverse(matrix: np.ndarray) -> np.ndarray:
