@@ -1,5 +1,9 @@
 from . import estimators as estimators
 from . import theory as theory
+from .losses.custom_loss import Loss as Loss
+from .losses.deviances import Tweedie as Tweedie
+from .losses.nonsmooth_losses import Quantile as Quantile
+from .losses.smooth_losses import Huber as Huber
 from .methods.gd.method import GD as GD
 from .methods.lbfgs.method import LBFGS as LBFGS
 from .methods.newton.method import Newton as Newton
@@ -12,6 +16,11 @@ from .methods.sgd.method import SGD as SGD
 from .methods.svrg.method import SVRG as SVRG
 from .modelling.api import fit as fit
 from .modelling.model import load_model as load_model
+from .penalties.constraints import Ball as Ball
+from .penalties.constraints import Box as Box
+from .penalties.constraints import L1Ball as L1Ball
+from .penalties.constraints import Simplex as Simplex
+from .penalties.custom_penalty import Penalty as Penalty
 from .problems.custom import Expectation as Expectation
 from .problems.custom import FiniteSum as FiniteSum
 from .problems.custom import Function as Function
@@ -26,14 +35,5 @@ from .solve.plan import plan as plan
 from .solve.result import Guarantee as Guarantee
 from .solve.result import Result as Result
 from .solve.result import Status as Status
-from .terms.constraints import Ball as Ball
-from .terms.constraints import Box as Box
-from .terms.constraints import L1Ball as L1Ball
-from .terms.constraints import Simplex as Simplex
-from .terms.custom_loss import Loss as Loss
-from .terms.custom_penalty import Penalty as Penalty
-from .terms.deviances import Tweedie as Tweedie
-from .terms.nonsmooth_losses import Quantile as Quantile
-from .terms.smooth_losses import Huber as Huber
 
 __version__: str

@@ -8,8 +8,8 @@ import numpy as np
 
 from descend.data.block import Block, Point
 from descend.data.dataset import Dataset
-from descend.terms.loss_term import LossTerm
-from descend.terms.penalty import PenaltyTerm
+from descend.losses.loss_term import LossTerm
+from descend.penalties.penalty import PenaltyTerm
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ class LinearObjective:
     @property
     def recession_directions(self) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients that no penalty or bound keeps from minus infinity, and from plus infinity."""
-        return self.penalty.open_ends((*self.data.outputs, self.data.width))
+        return self.penalty.recession_directions((*self.data.outputs, self.data.width))
 
     @property
     def has_recession_direction(self) -> bool:

@@ -21,7 +21,7 @@ from descend.files.opening import read_data
 from descend.files.tables import delimited, source
 from descend.files.tables.spelling import Spelling
 from descend.kernels.threads import using_threads
-from descend.modelling.preparation import learning
+from descend.modelling.design import learning
 
 rng = np.random.default_rng(0)
 FRAME = pd.DataFrame(

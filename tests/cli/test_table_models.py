@@ -190,7 +190,7 @@ def test_a_mistaken_option_is_explained(run, frame, options, cause):
     ("old", "new"),
     [('"scale": ', '"scale": -'), ('"numeric"', '"eval"'), ('"flagged": true', '"flagged": 1')],
 )
-def test_a_tampered_preparation_is_refused(run, frame, old, new):
+def test_a_tampered_design_is_refused(run, frame, old, new):
     run("fit t.csv -o model")
     with zipfile.ZipFile("model") as good, zipfile.ZipFile("bad", "w") as bad:
         for name in good.namelist():
@@ -218,7 +218,7 @@ def test_cross_validation_picks_the_penalty_that_ridge_would(run):
 
 
 @pytest.mark.parametrize("command", ["fit", "compare --method auto --seeds 1"])
-def test_held_out_rows_get_the_training_preparation(run, frame, command):
+def test_held_out_rows_get_the_training_design(run, frame, command):
     frame[:200].to_csv("t.csv", index=False)
     held_out = frame[200:].assign(age=frame.age + 30)
     held_out.iloc[:, ::-1].to_parquet("new.parquet")
@@ -232,7 +232,7 @@ def test_held_out_rows_get_the_training_preparation(run, frame, command):
     assert "in bins: income (2)" in run(f"plan t.csv {options}").stderr
 
 
-def test_a_held_out_share_has_no_say_in_the_preparation(run):
+def test_a_held_out_share_has_no_say_in_the_design(run):
     Path("t.csv").write_text("x,y\n" + "".join(f"{2**k},{k}.5\n" for k in range(10)))
     run("fit t.csv -o model --validate 0.3")
     total = 7 * descend.load_model("model").preparation.encoders[0].centre

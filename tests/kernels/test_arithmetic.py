@@ -10,8 +10,8 @@ from descend.kernels.active_set import coordinate_sweeps
 from descend.kernels.jit import kernel
 from descend.kernels.threads import shares, using_threads
 from descend.kernels.vectors import blend
-from descend.terms import maths
-from descend.terms.penalty import Coordinates
+from descend.numerics import maths
+from descend.penalties.penalty import Coordinates
 
 
 @kernel

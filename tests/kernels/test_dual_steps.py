@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from descend.kernels.dual_ascent import Duals, Epoch, dual_steps
 from descend.kernels.rows import Shrinkage
-from descend.terms.losses import named_loss
+from descend.losses.named import named_loss
 
 RATE, CONSTANT, THRESHOLD = 0.7, 0.4, 0.1
 CLOSE = {"rtol": 1e-9, "atol": 1e-9}

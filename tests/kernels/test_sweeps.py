@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from oracle import LOSSES, row_losses, targets
 
-from descend.terms.losses import named_loss
+from descend.losses.named import named_loss
 
 CLOSE = {"rtol": 1e-12, "atol": 1e-12}
 

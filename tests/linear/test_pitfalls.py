@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from oracle import Case, targets
 
 import descend
-from descend.terms.multinomial import Multinomial
+from descend.losses.multinomial import Multinomial
 
 ENGINES = ["auto", "newton", "sdca"]
 METHODS = [*ENGINES, "gd", "svrg"]

@@ -12,7 +12,7 @@ import pytest
 from descend.files.tables.frames import frame_source
 from descend.files.tables.spelling import Spelling
 from descend.files.tables.table import read_columns
-from descend.modelling.preparation.summary import summarise
+from descend.modelling.design.summary import summarise
 
 
 def column_of(cells):

@@ -13,7 +13,7 @@ import pytest
 
 import descend
 from descend.files.tables.periods import period_texts
-from descend.modelling.preparation.words import words_of
+from descend.modelling.design.words import words_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 EXACT = {"l2": 0, "loss": "squared"}
@@ -50,7 +50,7 @@ def from_csv(model, cells):
 def as_stored_earlier(model, **changes):
     fields = msgspec.to_builtins(model.preparation) | changes
     del fields["literal"]
-    return replace(model, preparation=msgspec.convert(fields, type(model.preparation)))
+    return replace(model, design=msgspec.convert(fields, type(model.preparation)))
 
 
 @pytest.mark.parametrize("typed", DECLARED)

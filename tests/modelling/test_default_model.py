@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import descend
 from descend.modelling import fitting
 from descend.modelling.baselines import with_baselines
+from descend.modelling.design.categories import FEW_LEVELS
 from descend.modelling.options import Asked, Setup
-from descend.modelling.preparation.categories import FEW_LEVELS
 from descend.modelling.training import read_training
 
 ROWS = 600
@@ -284,7 +284,7 @@ def test_a_point_with_every_level_keeps_its_margins_among_baselines(frame, rng):
     setup = Setup(target="y", terms=(Asked("spline", "x"), Asked("bins", "depth", (-1, 0))), interact=pairs)
     old, new = (read_training(frame, replace(setup, l2=l2), print, print) for l2 in (1, None))
     x = rng.normal(size=old.problem.shape)
-    moved = with_baselines(x, new.preparation, new.shrinkage.exempt, True)
+    moved = with_baselines(x, new.design, new.shrinkage.exempt, True)
     np.testing.assert_allclose(new.examples.X @ moved[:-1] + moved[-1], old.examples.X @ x[:-1] + x[-1])
 
 

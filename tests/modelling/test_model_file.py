@@ -10,11 +10,11 @@ from scipy.special import expit, softmax
 
 import descend
 from descend.files import archive
+from descend.losses.named import named_loss
+from descend.modelling.design.libsvm import LibsvmLayout
 from descend.modelling.model import Model
 from descend.modelling.model_file import save_model
 from descend.modelling.predictor import FitRecord
-from descend.modelling.preparation.libsvm import LibsvmLayout
-from descend.terms.losses import named_loss
 
 RECORD = FitRecord("certified", 0.5, 1e-9, 0.5 - 1e-9, "", "newton", "Newton()", 7.0, 0.1, 20, 0.0, 0.05)
 X = np.random.default_rng(0).normal(size=(30, 3))

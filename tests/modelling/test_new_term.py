@@ -10,9 +10,9 @@ import pandas as pd
 
 PAGE = Path(__file__).parents[2] / "docs" / "architecture.md"
 COMMAND = """
-from descend.modelling import preparation
+from descend.modelling import design
 from descend.modelling.options import KINDS, Kind
-preparation.__path__.append(".")
+design.__path__.append(".")
 KINDS.update({{{line}}})
 from descend.cli import main
 main()

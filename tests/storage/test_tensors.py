@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import descend
 from descend.cli.app import app
-from descend.terms import maths
+from descend.numerics import maths
 
 torch = pytest.importorskip("torch")
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"))

@@ -16,8 +16,8 @@ from descend.certificate.dual_point import DualPoint
 from descend.certificate.projection import SHRINKAGE, Projection, projections
 from descend.data.block import Block, by_row
 from descend.linalg.hessian import Hessian
+from descend.numerics.rounding import sum_error
 from descend.objective import LinearEvaluation, LinearObjective
-from descend.terms.rounding import sum_error
 
 # An l1 below so many times the rounding of a column's correlation is too close to that to rely on.
 WEAK_L1 = 100

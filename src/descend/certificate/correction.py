@@ -15,9 +15,9 @@ from descend.linalg.factor import Cholesky
 from descend.linalg.hessian import Hessian
 from descend.linalg.matrix_hessian import MatrixHessian
 from descend.linalg.newton_step import newton_point
+from descend.numerics.rounding import sum_error
 from descend.objective import LinearEvaluation, LinearObjective
-from descend.terms.penalty import Coordinates
-from descend.terms.rounding import sum_error
+from descend.penalties.penalty import Coordinates
 
 # The share of the objective that may be given up to keep correlations inside l1 during a projection.
 ROOM_FOR_PINNING = 1e-8

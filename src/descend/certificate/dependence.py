@@ -11,8 +11,8 @@ from scipy.linalg import cho_solve, lapack, solve_triangular
 
 from descend.data.block import Block
 from descend.data.meter import check_deadline
+from descend.numerics.maths import Values
 from descend.objective import LinearObjective
-from descend.terms.maths import Values
 
 # Of a Gram matrix with a unit diagonal. Well above its rounding, so that its inverse is good to a few digits.
 SMALLEST_EIGENVALUE = 1e-12

@@ -11,10 +11,10 @@ from descend.data.block import Block, Point
 from descend.data.matrix import Standardisation
 from descend.linalg.costs import affordable
 from descend.linalg.hessian import standardisation, symmetric
+from descend.losses.loss_term import LossTerm
+from descend.numerics import maths
+from descend.numerics.maths import Values
 from descend.objective import LinearEvaluation, LinearObjective
-from descend.terms import maths
-from descend.terms.loss_term import LossTerm
-from descend.terms.maths import Values
 
 # Rows whose curvature has fallen to this share of the mean are fitted as if with certainty.
 SATURATED = 1e-3

@@ -9,12 +9,12 @@ import numpy as np
 from descend.data.block import Block, Point, RowCache, by_row
 from descend.kernels.each_row import each_row
 from descend.linalg.factor import Cholesky
+from descend.losses.loss_term import LossTerm
+from descend.losses.multinomial import Multinomial
+from descend.numerics import maths
+from descend.numerics.maths import Values
+from descend.numerics.rounding import OBJECTIVE_NOISE
 from descend.objective import LinearEvaluation, LinearObjective
-from descend.terms import maths
-from descend.terms.loss_term import LossTerm
-from descend.terms.maths import Values
-from descend.terms.multinomial import Multinomial
-from descend.terms.rounding import OBJECTIVE_NOISE
 
 # Up to so many classes, the intercepts' whole Hessian costs less than the rest of a proof.
 COUPLED_INTERCEPTS = 1000

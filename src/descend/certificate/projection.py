@@ -26,9 +26,9 @@ from descend.data.matrix import Matrix, Standardisation
 from descend.linalg.costs import affordable
 from descend.linalg.hessian import Hessian, coupled, standardisation, symmetric
 from descend.linalg.schur import LevelSplit
+from descend.numerics import maths
+from descend.numerics.maths import Values
 from descend.objective import LinearObjective
-from descend.terms import maths
-from descend.terms.maths import Values
 
 # The longest that the second move may be, as a share of a row's slack. See `LossTerm.move_within`.
 LONGEST_MOVE = 0.25

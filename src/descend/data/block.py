@@ -12,12 +12,12 @@ import numpy as np
 
 from descend.data.matrix import Matrix, Standardisation
 from descend.kernels.each_row import each_row
-from descend.terms import maths
-from descend.terms.loss_term import LossTerm
-from descend.terms.maths import Values
-from descend.terms.multinomial import softmax
-from descend.terms.nonsmooth_losses import Barrier
-from descend.terms.smooth_losses import Squared
+from descend.losses.loss_term import LossTerm
+from descend.losses.multinomial import softmax
+from descend.losses.nonsmooth_losses import Barrier
+from descend.losses.smooth_losses import Squared
+from descend.numerics import maths
+from descend.numerics.maths import Values
 
 DENSE_PANEL = 200_000  # entries, which stay in the cache
 # Margins are kept to save passes, unless there are this many, and this many for each entry of the data. Then

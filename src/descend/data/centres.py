@@ -9,7 +9,7 @@ import numpy as np
 
 from descend.data.block import Block
 from descend.data.dataset import Dataset
-from descend.terms import maths
+from descend.numerics import maths
 
 # A column is far off if its mean is so many standard deviations from 0. Closer ones, such as calendar years,
 # cost three digits at most, and are read faster as they are.

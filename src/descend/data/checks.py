@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from descend.terms import maths
+from descend.numerics import maths
 
 MAX_COLUMNS = 100_000_000
 MAX_CLASSES = 10_000

@@ -16,7 +16,7 @@ from descend.data.meter import check_deadline, spend
 from descend.kernels.lanes import LANES
 from descend.kernels.rows import Rows
 from descend.kernels.threads import LARGEST_SHARE, parallel_map, shares, thread_count
-from descend.terms import maths
+from descend.numerics import maths
 
 # A row's loss costs about as much as this many multiply-adds.
 ROW_WORK = 20

@@ -11,7 +11,7 @@ from descend.data.dataset import add
 from descend.data.matrix import Matrix, MemoryMatrix
 from descend.kernels.moments import has_repeats
 from descend.kernels.threads import parallel_map, shares
-from descend.terms import maths
+from descend.numerics import maths
 
 
 def surveyed(X: Any, weights: np.ndarray) -> tuple[MemoryMatrix, np.ndarray, np.ndarray, np.ndarray]:

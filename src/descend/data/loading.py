@@ -15,8 +15,8 @@ from descend.data.column_blocks import ColumnBlocks
 from descend.data.dataset import Dataset, LocalDataset
 from descend.data.first_pass import moderate, surveyed
 from descend.data.targets import Loaded
-from descend.terms import maths
-from descend.terms.loss_term import LossTerm
+from descend.losses.loss_term import LossTerm
+from descend.numerics import maths
 
 
 def load(X: Any, y: Any, loss: LossTerm, sample_weight: Any, offset: Any, constraint: Any = None) -> Loaded:

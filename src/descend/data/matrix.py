@@ -16,8 +16,8 @@ from descend.kernels.panels import PANEL
 from descend.kernels.rows import DenseRows, Rows, SparseRows
 from descend.kernels.threads import LARGEST_SHARE
 from descend.kernels.tiles import Tile, new_tile
-from descend.terms.loss_term import LossTerm
-from descend.terms.maths import Values
+from descend.losses.loss_term import LossTerm
+from descend.numerics.maths import Values
 
 # Rows are made dense for BLAS this many entries at a time.
 GRAM_PANEL = 60_000

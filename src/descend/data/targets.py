@@ -8,8 +8,8 @@ import scipy.sparse as sp
 
 from descend.data import checks
 from descend.data.dataset import Dataset, LocalDataset
-from descend.terms import maths
-from descend.terms.loss_term import LossTerm
+from descend.losses.loss_term import LossTerm
+from descend.numerics import maths
 
 
 class Loaded(NamedTuple):

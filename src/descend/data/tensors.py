@@ -18,8 +18,8 @@ from descend.data.block import by_row
 from descend.data.dataset import LocalDataset
 from descend.data.matrix import Standardisation, Swept
 from descend.data.meter import check_deadline
-from descend.terms.loss_term import LossTerm
-from descend.terms.maths import Values, like, to_numpy
+from descend.losses.loss_term import LossTerm
+from descend.numerics.maths import Values, like, to_numpy
 
 # Entries in a panel: a CPU wants it in the cache, and a GPU wants few launches.
 CPU_PANEL = 2**19

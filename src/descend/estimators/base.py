@@ -15,10 +15,10 @@ from descend.data.loading import beside, is_chunked
 from descend.estimators.inputs import features
 from descend.estimators.samples import Samples
 from descend.estimators.solver import Solver
+from descend.losses.loss_term import LossTerm
+from descend.penalties.constraints import Box
 from descend.problems.linear import LinearProblem
 from descend.solve.result import Result
-from descend.terms.constraints import Box
-from descend.terms.loss_term import LossTerm
 
 # The intercept of a class without weight, whose best value is minus infinity. Its exponential is 0.
 NEVER_PREDICTED = -1000.0

@@ -9,8 +9,8 @@ from sklearn.metrics import d2_tweedie_score
 from descend.estimators.inputs import training_samples
 from descend.estimators.regressors import LinearRegressor
 from descend.estimators.solver import Solver
-from descend.terms.deviances import Tweedie
-from descend.terms.loss_term import LossTerm
+from descend.losses.deviances import Tweedie
+from descend.losses.loss_term import LossTerm
 
 NAMED_POWERS = {0: "squared", 1: "poisson", 2: "gamma"}
 

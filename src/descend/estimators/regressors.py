@@ -12,9 +12,9 @@ from descend.estimators.base import LinearEstimator, one_or_all, start, table
 from descend.estimators.inputs import training_samples
 from descend.estimators.samples import Samples
 from descend.estimators.solver import TIGHT, Solver, gap, iterations
+from descend.losses.loss_term import LossTerm
+from descend.losses.nonsmooth_losses import Quantile
 from descend.solve.result import Result
-from descend.terms.loss_term import LossTerm
-from descend.terms.nonsmooth_losses import Quantile
 
 
 class LinearRegressor(LinearEstimator):

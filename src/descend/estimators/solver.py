@@ -13,11 +13,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from descend.kernels.threads import using_threads
 from descend.linalg.least_norm import least_norm
+from descend.numerics.rounding import EPSILON, sum_error
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Certificate
 from descend.solve.minimize import Fit, minimize
 from descend.solve.result import Result, Status
-from descend.terms.rounding import EPSILON, sum_error
 
 # Tight, but provable: a fit that aims for it ends without the steps that show it has stalled.
 TIGHT = 1e-12

@@ -18,12 +18,12 @@ from descend.estimators.inputs import class_weights, numbered_classes, stream_sa
 from descend.estimators.regressors import LinearRegressor
 from descend.estimators.samples import Samples
 from descend.estimators.solver import Solver, iterations, seed_of
+from descend.losses.loss_term import LossTerm
+from descend.losses.named import named_loss
+from descend.losses.nonsmooth_losses import Quantile
+from descend.losses.smooth_losses import Huber, Squared
 from descend.methods.sgd.stream import Stream
-from descend.terms.loss_term import LossTerm
-from descend.terms.losses import named_loss
-from descend.terms.nonsmooth_losses import Quantile
-from descend.terms.penalty import Coordinates
-from descend.terms.smooth_losses import Huber, Squared
+from descend.penalties.penalty import Coordinates
 
 
 class StreamEstimator(LinearEstimator):

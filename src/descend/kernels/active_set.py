@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from descend.kernels.jit import helper, kernel
-from descend.terms.penalty import Coordinates
-from descend.terms.rounding import OBJECTIVE_NOISE
+from descend.numerics.rounding import OBJECTIVE_NOISE
+from descend.penalties.penalty import Coordinates
 
 # The least damping, just above the rounding of a pivot. A copy of a column then gets a long step,
 # which swaps it for the original.

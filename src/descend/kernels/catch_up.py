@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from descend.kernels.jit import helper
-from descend.terms import maths
+from descend.numerics import maths
 
 # A timeline has a row for each step t, and one for the end. From time 0, w_t = SCALE (w_0 - g TRAVEL).
 # The other columns are sums from t to the end, of each point's weight in the average times 1, SCALE and SCALE

@@ -19,7 +19,7 @@ from descend.kernels.rows import (
     shrunk_dot,
 )
 from descend.kernels.scalar_maths import softmax
-from descend.terms import maths
+from descend.numerics import maths
 
 LOOK_AHEAD = 4  # rows
 

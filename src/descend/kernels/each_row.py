@@ -8,8 +8,8 @@ import descend.kernels.loss_type  # noqa: F401  (losses are arguments)
 from descend.kernels.jit import helper, kernel
 from descend.kernels.panels import PANEL
 from descend.kernels.scalar_maths import multinomial_rows
-from descend.terms.loss_term import LossTerm
-from descend.terms.maths import Values
+from descend.losses.loss_term import LossTerm
+from descend.numerics.maths import Values
 
 FEWEST_ROWS = 2000  # that repay compiling
 

@@ -11,7 +11,7 @@ import numpy as np
 from descend.kernels.jit import by_type, helper, kernel
 from descend.kernels.row_steps import to_derivatives
 from descend.kernels.rows import Rows, entry, prefetch_entry, prefetch_row, span
-from descend.terms import maths
+from descend.numerics import maths
 
 # What is kept of each coefficient. In the paper's symbols: z, 1 / eta, n. Last its column's largest entry.
 LINEAR, INVERSE_RATE, SQUARES, PEAK = range(4)

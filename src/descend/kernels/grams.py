@@ -13,8 +13,8 @@ TILE = 32  # columns that are written together, so that the transposed half stay
 
 
 @ordered_helper
-def _standardise(rows: Rows, first: int, factors: np.ndarray, frame: Any, out: np.ndarray) -> None:
-    centre, scale = frame
+def _standardise(rows: Rows, first: int, factors: np.ndarray, standard: Any, out: np.ndarray) -> None:
+    centre, scale = standard
     width = len(centre)
     for i in range(len(out)):
         prefetch_row(rows, min(first + i + LOOK_AHEAD, len(factors) - 1))
@@ -30,9 +30,9 @@ def _standardise(rows: Rows, first: int, factors: np.ndarray, frame: Any, out: n
 
 
 @kernel(exact=True)
-def standardised(rows: Rows, first: int, factors: np.ndarray, frame: Any, out: np.ndarray) -> None:
+def standardised(rows: Rows, first: int, factors: np.ndarray, standard: Any, out: np.ndarray) -> None:
     """Fill `out` with factor * [(row - centre) * scale, 1], for the rows from `first` on."""
-    _standardise(rows, first, factors, frame, out)
+    _standardise(rows, first, factors, standard, out)
 
 
 @helper
@@ -50,14 +50,14 @@ def _add_tile(panel: np.ndarray, i: int, j: int, upper: np.ndarray) -> None:
 
 
 @kernel(exact=True)
-def add_narrow_gram(rows: Rows, factors: np.ndarray, frame: Any, panel: np.ndarray, upper: Any) -> None:
+def add_narrow_gram(rows: Rows, factors: np.ndarray, standard: Any, panel: np.ndarray, upper: Any) -> None:
     """Add the Gram matrix of all `standardised` rows. With few columns, BLAS spends half its time packing.
 
     `panel` starts as zeros. It is as wide as `upper`, whose side is a multiple of LANES.
     """
     for first in range(0, len(factors), len(panel)):
         filled = panel[: len(factors) - first]
-        _standardise(rows, first, factors, frame, filled)
+        _standardise(rows, first, factors, standard, filled)
         for i in range(0, len(upper), 4):
             for j in range(i - i % LANES, len(upper), LANES):
                 _add_tile(filled, i, j, upper)

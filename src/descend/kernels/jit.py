@@ -32,6 +32,9 @@ from descend.kernels.threads import others_abandoned, stop_if_abandoned
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# The packages whose source ends up in a kernel, so that a change to them outdates the cache.
+COMPILED_FROM = ("kernels", "losses", "penalties", "numerics")
+
 # Full fastmath would assume that there is no NaN, and delete the checks for it.
 OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 # Kernels allocate nothing. That lets them do without reference counts, which cost more than a short row.
@@ -131,7 +134,7 @@ def _jit_enabled() -> Iterator[None]:
 def _sources_digest() -> str:
     package = Path(__file__).parent.parent
     digest = hashlib.sha256(f"{sys.version} {numba.__version__} {numba.config.BOUNDSCHECK}".encode())
-    for path in sorted([*package.glob("kernels/*.py"), *package.glob("terms/*.py")]):
+    for path in sorted(path for folder in COMPILED_FROM for path in package.glob(f"{folder}/*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 

@@ -20,7 +20,7 @@ from numba.extending import (
 
 import descend.kernels.scalar_maths  # noqa: F401  (the losses' functions need their scalar forms)
 from descend.kernels.jit import INLINED
-from descend.terms.loss_term import LossTerm
+from descend.losses.loss_term import LossTerm
 
 
 class LossType(types.Type):

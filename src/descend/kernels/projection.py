@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from descend.kernels.jit import helper
-from descend.terms import maths
+from descend.numerics import maths
 
 
 @helper

@@ -16,7 +16,7 @@ from descend.kernels import lanes
 from descend.kernels.jit import by_type, helper, ordered_helper
 from descend.kernels.lanes import LANES, load, store
 from descend.kernels.pairs import half, load_pair, pair, plus_times, store_pair
-from descend.terms import maths
+from descend.numerics import maths
 
 CACHE_LINE = 64
 

@@ -1,4 +1,4 @@
-"""What `terms.maths` means inside a kernel.
+"""What `numerics.maths` means inside a kernel.
 
 exp and log are written out without branches or calls, because a loop that calls the C library's is not
 vectorised. They are good to two units in the last place.
@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import intrinsic, overload
 
 from descend.kernels.jit import ORDERED, helper, ordered_helper
-from descend.terms import maths
+from descend.numerics import maths
 
 LN2_HIGH, LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 E2, E3, E4, E5, E6, E7, E8, E9, E10, E11, E12, E13 = (1 / math.factorial(k) for k in range(2, 14))

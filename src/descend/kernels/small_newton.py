@@ -7,9 +7,9 @@ import numpy as np
 
 import descend.kernels.loss_type  # noqa: F401  (losses are arguments)
 from descend.kernels.jit import helper, kernel
-from descend.terms import maths
-from descend.terms.penalty import Coordinates
-from descend.terms.rounding import OBJECTIVE_NOISE
+from descend.numerics import maths
+from descend.numerics.rounding import OBJECTIVE_NOISE
+from descend.penalties.penalty import Coordinates
 
 # Armijo's condition: a step must gain this share of what the model promised.
 SUFFICIENT = 0.1

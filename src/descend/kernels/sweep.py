@@ -9,7 +9,7 @@ from descend.kernels.jit import by_type, kernel
 from descend.kernels.panels import panel_gradient, panel_margins
 from descend.kernels.rows import Rows
 from descend.kernels.scalar_maths import multinomial_rows
-from descend.terms import maths
+from descend.numerics import maths
 
 
 @by_type

@@ -34,7 +34,7 @@ from descend.kernels.rows import (
     row_dots,
     span,
 )
-from descend.terms.penalty import Coordinates
+from descend.penalties.penalty import Coordinates
 
 LOOK_AHEAD = 3  # rows
 OPEN = -1  # in place of a column's step, between its drift and its prox

@@ -11,7 +11,7 @@ from descend.data.meter import check_deadline
 from descend.kernels import blas
 from descend.kernels.active_set import SMALLEST_PIVOT, Face, active_set_steps, coordinate_sweeps
 from descend.linalg.factor import Cholesky
-from descend.terms.penalty import Coordinates
+from descend.penalties.penalty import Coordinates
 
 # Up to this many coordinates, the factor is built a column at a time as quickly as LAPACK would build it.
 SMALL_FACE = 100

@@ -23,7 +23,7 @@ from descend.linalg.costs import affordable
 from descend.linalg.factor import Cholesky
 from descend.linalg.hessian import Hessian
 from descend.objective import LinearObjective
-from descend.terms.penalty import Coordinates
+from descend.penalties.penalty import Coordinates
 
 MOST_ROUNDS = 20
 FORCING = 0.1  # of each Newton step. The next choice of groups would waste a more accurate one

@@ -19,7 +19,7 @@ from descend.kernels.grams import fill_symmetric
 from descend.linalg.costs import sampled_cost
 from descend.linalg.factor import Factor
 from descend.objective import LinearEvaluation, LinearObjective
-from descend.terms.penalty import Coordinates
+from descend.penalties.penalty import Coordinates
 
 # Added to the diagonal of a float32 Gram matrix, as a share: its rounding could make it indefinite.
 FLOAT32_DAMPING = 1e-6

@@ -16,8 +16,8 @@ from descend.linalg.costs import row_space_cost
 from descend.linalg.hessian import FLOAT32_DAMPING, Hessian
 from descend.linalg.row_space import RowSpaceSolver
 from descend.objective import LinearEvaluation
-from descend.terms.constraints import soft_threshold
-from descend.terms.penalty import Coordinates
+from descend.penalties.constraints import soft_threshold
+from descend.penalties.penalty import Coordinates
 
 # Of the diagonal. With less ridge, Woodbury's identity would lose everything to cancellation.
 LEAST_WOODBURY_RIDGE = 1e-11

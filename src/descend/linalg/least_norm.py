@@ -6,9 +6,9 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 
 from descend.linalg.costs import matrix_cost
 from descend.linalg.matrix_hessian import MatrixHessian
+from descend.numerics import maths
+from descend.numerics.rounding import EPSILON
 from descend.objective import LinearObjective
-from descend.terms import maths
-from descend.terms.rounding import EPSILON
 
 
 def least_norm(objective: LinearObjective, x: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from descend.linalg.active_set import ActiveSet
 from descend.linalg.factor import BlockFactor, Cholesky, Factor
 from descend.linalg.hessian import FLOAT32_DAMPING, Hessian, coupled, standardisation, symmetric
 from descend.objective import LinearEvaluation, LinearObjective
-from descend.terms.penalty import Coordinates
+from descend.penalties.penalty import Coordinates
 
 
 class MatrixHessian(Hessian):

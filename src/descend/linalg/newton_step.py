@@ -12,10 +12,10 @@ import numpy as np
 from descend.linalg import group_newton
 from descend.linalg.hessian import Hessian
 from descend.linalg.proximal_quadratic import by_proximal_gradients
+from descend.numerics.rounding import EPSILON, OBJECTIVE_NOISE
 from descend.objective import LinearEvaluation
-from descend.terms.constraints import Coupling
-from descend.terms.penalty import Coordinates
-from descend.terms.rounding import EPSILON, OBJECTIVE_NOISE
+from descend.penalties.constraints import Coupling
+from descend.penalties.penalty import Coordinates
 
 
 def newton_point(hessian: Hessian, at: LinearEvaluation, accuracy: float, tol: float = 0.0) -> np.ndarray:

@@ -18,8 +18,8 @@ from descend.kernels import grams
 from descend.linalg.costs import schur_cost
 from descend.linalg.factor import Cholesky, Factor
 from descend.linalg.hessian import FLOAT32_DAMPING, Hessian
+from descend.numerics.rounding import EPSILON
 from descend.objective import LinearEvaluation
-from descend.terms.rounding import EPSILON
 
 
 class LevelSplit:

@@ -12,10 +12,10 @@ from descend.data.centres import FAR, column_centres
 from descend.linalg.active_set import ActiveSet, free_at
 from descend.linalg.hessian import symmetric
 from descend.linalg.matrix_hessian import MatrixHessian
+from descend.losses.loss_term import LossTerm
+from descend.numerics.rounding import EPSILON
 from descend.objective import LinearEvaluation
-from descend.terms.loss_term import LossTerm
-from descend.terms.penalty import Coordinates
-from descend.terms.rounding import EPSILON
+from descend.penalties.penalty import Coordinates
 
 MOST_FACES = 30  # to try for one step. A few are the rule, so this only ends a cycle
 

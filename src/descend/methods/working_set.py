@@ -146,7 +146,7 @@ class WorkingSet(Engine):
         excess = (sizes - NEAR * levels).reshape(-1, width).max(axis=0)
         used: Any = w.reshape(-1, width).any(axis=0)
         if penalty.spares_columns:
-            down, up = penalty.open_ends(w.shape if penalty.batch else (width,))
+            down, up = penalty.recession_directions(w.shape if penalty.batch else (width,))
             used |= (down & up).reshape(-1, width)[0]
         near = np.flatnonzero((excess > 0) & ~used)
         room = max(SMALLEST_GROWTH, int(np.count_nonzero(used)))

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from descend.files.tables.frames import is_numbered, with_target
+from descend.modelling.design.describing import LEFT_OUT
 from descend.modelling.fitting import fit_model
 from descend.modelling.keywords import as_warnings, parsed
 from descend.modelling.leaks import without_origin
 from descend.modelling.model import Model
-from descend.modelling.preparation.describing import LEFT_OUT
 
 
 def fit(data: Any, target: Any = None, **options: Any) -> Model:

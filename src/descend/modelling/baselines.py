@@ -7,27 +7,27 @@ import numpy as np
 import scipy.sparse as sp
 
 from descend.files.tables.spelling import category_key
-from descend.modelling.preparation.bins import Bins
-from descend.modelling.preparation.categories import Categories
-from descend.modelling.preparation.splines import Spline
-from descend.modelling.preparation.table import TablePreparation
-from descend.modelling.preparation.term import Encoder
+from descend.modelling.design.bins import Bins
+from descend.modelling.design.categories import Categories
+from descend.modelling.design.splines import Spline
+from descend.modelling.design.table import TableDesign
+from descend.modelling.design.term import Encoder
 
 
 def with_baselines(
-    x: np.ndarray, preparation: TablePreparation, unpenalised: np.ndarray, has_intercept: bool
+    x: np.ndarray, design: TableDesign, unpenalised: np.ndarray, has_intercept: bool
 ) -> np.ndarray:
     """With an intercept it has the same margins. A point that fits no such model is returned as it is.
 
     The `unpenalised` features had their baselines already.
     """
-    if preparation.contrast:
+    if design.contrast:
         return x
-    firsts = zip(preparation.encoders, preparation.starts, strict=False)
+    firsts = zip(design.encoders, design.starts, strict=False)
     changes = {encoder.column: _change(encoder, unpenalised[first]) for encoder, first in firsts}
-    terms: list[tuple[str, ...]] = [*((name,) for name in changes), *preparation.interactions]
-    spans = dict(zip(terms, map(np.arange, preparation.starts, preparation.starts[1:]), strict=True))
-    intercept = [preparation.features]
+    terms: list[tuple[str, ...]] = [*((name,) for name in changes), *design.interactions]
+    spans = dict(zip(terms, map(np.arange, design.starts, design.starts[1:]), strict=True))
+    intercept = [design.features]
     blocks = []
     for term in terms:
         change, places = changes[term[0]], np.append(spans[term[0],], intercept)
@@ -37,8 +37,8 @@ def with_baselines(
             products = spans[term].reshape(len(places) - 1, -1)
             rows = [np.column_stack([products, places[:-1]]), np.append(spans[term[1],], intercept)]
             places = np.vstack(rows).ravel()
-        blocks.append(_picking(places, preparation.features + 1) @ change)
-    whole = sp.hstack([*blocks, _picking(np.array(intercept), preparation.features + 1)])
+        blocks.append(_picking(places, design.features + 1) @ change)
+    whole = sp.hstack([*blocks, _picking(np.array(intercept), design.features + 1)])
     whole = sp.csr_array(whole) if has_intercept else sp.csr_array(whole)[:-1, :-1]
     return (whole @ x.T).T if x.shape[-1] == whole.shape[1] else x
 

@@ -65,7 +65,7 @@ class Checkpoint:
         self.least, problem = math.inf, training.problem
         if self.x is not None and self.x.shape != problem.shape and training.shrinkage:
             self.x = with_baselines(
-                self.x, training.shrinkage.preparation, training.shrinkage.exempt, problem.intercept
+                self.x, training.shrinkage.design, training.shrinkage.exempt, problem.intercept
             )
         if self.x is not None and self.x.shape != problem.shape:
             # The data and the options are the same, so an earlier release made other features of them.

@@ -9,13 +9,13 @@ import numpy as np
 from descend.files.examples import Examples
 from descend.files.tables.spelling import DATE
 from descend.files.wording import listing, printable
+from descend.modelling.design.interactions import Interaction
+from descend.modelling.design.numeric import quantity_name
+from descend.modelling.design.splines import Spline
+from descend.modelling.design.table import TableDesign
+from descend.modelling.design.term import BASELINE
 from descend.modelling.inference.errors import largest_errors
-from descend.modelling.predictor import Predictor, Preparation
-from descend.modelling.preparation.interactions import Interaction
-from descend.modelling.preparation.numeric import quantity_name
-from descend.modelling.preparation.splines import Spline
-from descend.modelling.preparation.table import TablePreparation
-from descend.modelling.preparation.term import BASELINE
+from descend.modelling.predictor import Design, Predictor
 from descend.modelling.summary import ModelSummary, critical_value, figure, ratio
 from descend.report.charts import Chart
 from descend.report.curves import Curve, Line, colour
@@ -46,22 +46,22 @@ def model_view(
     return ModelView(list(_effects(summary)), charts + tuning, remarks)
 
 
-def _baselines(preparation: Preparation) -> list[str]:
+def _baselines(design: Design) -> list[str]:
     """A level's effect cannot be read without the level that it is measured from."""
-    encoders = preparation.encoders if isinstance(preparation, TablePreparation) else []
+    encoders = design.encoders if isinstance(design, TableDesign) else []
     names = [own.feature_name(BASELINE) for own in encoders if BASELINE in own.listed()]
     return [f"levels are measured from {listing(names, EFFECTS)}"] if names else []
 
 
 def _effects(summary: ModelSummary) -> Iterator[Effect]:
     """A spline's coefficients mean little one by one, so they are left to its curve."""
-    model, preparation = summary.model, summary.model.preparation
+    model, design = summary.model, summary.model.preparation
     plain: np.ndarray | bool = True
-    if isinstance(preparation, TablePreparation):
-        factors = ((t.first, t.second) if isinstance(t, Interaction) else (t,) for t in preparation.terms)
+    if isinstance(design, TableDesign):
+        factors = ((t.first, t.second) if isinstance(t, Interaction) else (t,) for t in design.terms)
         curved = [any(isinstance(factor, Spline) for factor in own) for own in factors]
-        plain = ~np.repeat(curved, np.diff(preparation.starts))
-    units = 1 / preparation.to_original_units.diagonal()
+        plain = ~np.repeat(curved, np.diff(design.starts))
+    units = 1 / design.to_original_units.diagonal()
     for feature, output in summary.largest(EFFECTS, plain):
         row = summary.row(feature, output)
         cells = {"Coefficient": figure(row.coef)}
@@ -74,11 +74,11 @@ def _effects(summary: ModelSummary) -> Iterator[Effect]:
 
 
 def _curves(summary: ModelSummary, covariances: list[np.ndarray]) -> Iterator[Chart]:
-    model, preparation = summary.model, summary.model.preparation
-    if not isinstance(preparation, TablePreparation):
+    model, design = summary.model, summary.model.preparation
+    if not isinstance(design, TableDesign):
         return
     outputs = model.class_names if model.coef.ndim == 2 else ["effect"]
-    for spline, first in zip(preparation.terms, preparation.starts, strict=False):
+    for spline, first in zip(design.terms, design.starts, strict=False):
         if isinstance(spline, Spline):
             own = slice(first, first + spline.functions)
             coef = dict(zip(outputs[:CURVES], np.atleast_2d(model.coef)[:, own], strict=False))
@@ -88,7 +88,7 @@ def _curves(summary: ModelSummary, covariances: list[np.ndarray]) -> Iterator[Ch
                 multiple = critical_value(min(row.degrees for row in rows))
                 bands = [multiple**2 * covariance[own, own] for covariance in covariances]
             chart = _curve(spline, coef, bands, model.loss.link)
-            if any(spline.column in pair for pair in preparation.interactions):
+            if any(spline.column in pair for pair in design.interactions):
                 chart = replace(chart, caption=f"{chart.caption} Its interactions come on top of this.")
             yield chart
 
@@ -111,13 +111,13 @@ def _curve(spline: Spline, coef: Mapping[str, np.ndarray], bands: list[np.ndarra
     return Chart(f"Effect of {name}", caption, name, f"change in {SCALES[link]}", lines, log_y=False)
 
 
-def path_chart(preparation: Preparation, strengths: np.ndarray, coef: np.ndarray, chosen: float) -> Chart:
+def path_chart(design: Design, strengths: np.ndarray, coef: np.ndarray, chosen: float) -> Chart:
     """`coef` has a row for each of the falling `strengths`."""
     sizes = np.abs(coef[np.abs(strengths - chosen).argmin()])
     largest = np.argsort(-sizes, kind="stable")[: min(PATH_LINES, np.count_nonzero(sizes))]
     lines = [
         Line(
-            printable(preparation.feature_name(j)),
+            printable(design.feature_name(j)),
             colour(k),
             Curve.over(strengths[::-1], coef[None, ::-1, j]),
         )

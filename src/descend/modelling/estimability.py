@@ -10,11 +10,11 @@ import numpy as np
 from descend.data.block import Block, Point
 from descend.data.matrix import Standardisation
 from descend.linalg.hessian import coupled, standardisation, symmetric
+from descend.losses.loss_term import LossTerm
+from descend.losses.multinomial import softmax
+from descend.numerics import maths
+from descend.numerics.maths import Values
 from descend.problems.linear import LinearProblem
-from descend.terms import maths
-from descend.terms.loss_term import LossTerm
-from descend.terms.maths import Values
-from descend.terms.multinomial import softmax
 
 # Others repeat a column if they leave only this share of its variance. Any nearer, rounding hides a proof.
 ALIASED = 1e-12
@@ -31,8 +31,8 @@ def aliased_and_variances(problem: LinearProblem, columns: np.ndarray) -> tuple[
 
     And for each column, the variance of its least-squares coefficient on one row's worth of unit noise.
     """
-    side, frame = len(columns) + problem.intercept, _frame(problem, columns)
-    (gram,) = problem.data.total(_plain_gram, columns, frame)
+    side, standard = len(columns) + problem.intercept, _frame(problem, columns)
+    (gram,) = problem.data.total(_plain_gram, columns, standard)
     order = np.roll(np.arange(side), problem.intercept)
     gram = symmetric(gram, np.ones(side))[np.ix_(order, order)]
     lower = np.zeros((side, side))
@@ -42,7 +42,7 @@ def aliased_and_variances(problem: LinearProblem, columns: np.ndarray) -> tuple[
             lower[k:, k] = remainder / np.sqrt(remainder[0])
     kept, variances = lower.diagonal() > 0, np.zeros(side)
     variances[kept] = np.square(np.linalg.inv(lower[np.ix_(kept, kept)])).sum(axis=0)
-    return columns[~kept[problem.intercept :]], variances[problem.intercept :] * frame[1] ** 2
+    return columns[~kept[problem.intercept :]], variances[problem.intercept :] * standard[1] ** 2
 
 
 def event_share(problem: LinearProblem) -> float:
@@ -105,14 +105,14 @@ def _frame(problem: LinearProblem, columns: np.ndarray) -> Standardisation:
 
 
 def _grams(
-    block: Block, weights: list[Values], columns: np.ndarray, frame: Standardisation
+    block: Block, weights: list[Values], columns: np.ndarray, standard: Standardisation
 ) -> tuple[np.ndarray, ...]:
     matrix = block.matrix if len(columns) == block.matrix.width else block.matrix.take_columns(columns)
-    return tuple(matrix.gram(own, frame) for own in weights)
+    return tuple(matrix.gram(own, standard) for own in weights)
 
 
-def _plain_gram(block: Block, columns: np.ndarray, frame: Standardisation) -> tuple[np.ndarray, ...]:
-    return _grams(block, [block.weights], columns, frame)
+def _plain_gram(block: Block, columns: np.ndarray, standard: Standardisation) -> tuple[np.ndarray, ...]:
+    return _grams(block, [block.weights], columns, standard)
 
 
 def _uncertain(block: Block, loss: LossTerm, point: Point, rates: np.ndarray) -> Values:
@@ -131,7 +131,12 @@ def _certain_rows(block: Block, loss: LossTerm, point: Point, rates: np.ndarray)
 
 
 def _uncertain_grams(
-    block: Block, loss: LossTerm, point: Point, rates: np.ndarray, columns: np.ndarray, frame: Standardisation
+    block: Block,
+    loss: LossTerm,
+    point: Point,
+    rates: np.ndarray,
+    columns: np.ndarray,
+    standard: Standardisation,
 ) -> tuple[np.ndarray, ...]:
     """One for each output or, under softmax, for each pair of classes."""
     uncertain, y = _uncertain(block, loss, point, rates).reshape(len(block), -1), block.y
@@ -140,4 +145,4 @@ def _uncertain_grams(
         counted = [((y == k) & uncertain[:, other]) | ((y == other) & uncertain[:, k]) for k, other in pairs]
     else:
         counted = list(uncertain.T)
-    return _grams(block, [maths.where(rows, block.weights, 0.0) for rows in counted], columns, frame)
+    return _grams(block, [maths.where(rows, block.weights, 0.0) for rows in counted], columns, standard)

@@ -12,9 +12,9 @@ from descend.files.examples import Examples
 from descend.files.flags import flag, option_name
 from descend.files.libsvm_tokens import NUMBER
 from descend.files.wording import label_text, listing
-from descend.modelling.preparation.categories import positions_among
-from descend.modelling.preparation.recipe import Recipe
-from descend.terms.loss_term import LossTerm
+from descend.losses.loss_term import LossTerm
+from descend.modelling.design.categories import positions_among
+from descend.modelling.design.recipe import Recipe
 
 # Whole numbers measure something if there are more different ones than this, or they lie further apart.
 FEW_CLASSES, CODE_SPAN = 20, 999

@@ -16,9 +16,9 @@ from descend.files.tables.frames import frame_source, some_rows
 from descend.files.tables.source import Source
 from descend.files.tables.spelling import DATE, Spelling
 from descend.files.tables.table import read_columns
+from descend.modelling.design.kinds import FEW_CATEGORIES
+from descend.modelling.design.recipe import spelling_of
 from descend.modelling.options import KEYS, Notify, Setup
-from descend.modelling.preparation.kinds import FEW_CATEGORIES
-from descend.modelling.preparation.recipe import spelling_of
 
 # So few rows rule out nearly every column, before any is read whole.
 PROBED_ROWS = 200

@@ -12,11 +12,11 @@ from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.output import check_output
 from descend.files.wording import printable
+from descend.modelling.design.table import TableDesign
 from descend.modelling.keywords import as_warnings
 from descend.modelling.model_file import read_model, save_model
 from descend.modelling.options import Notify, Reading
 from descend.modelling.predictor import Predictor
-from descend.modelling.preparation.table import TablePreparation
 from descend.modelling.reading import Prepared, read_prepared, scored_rows
 from descend.modelling.scores import Scores, as_scored, scores_of, tally
 from descend.modelling.summary import ModelSummary
@@ -52,19 +52,17 @@ class Model(Predictor):
 
         `y` gives the targets, in place of any that the rows hold.
         """
-        preparation = self.preparation
-        if y is not None and isinstance(preparation, TablePreparation):
+        design = self.preparation
+        if y is not None and isinstance(design, TableDesign):
             from descend.files.tables.frames import with_column
 
-            X, y = with_column(X, y, preparation.roles.target)[0], None
+            X, y = with_column(X, y, design.roles.target)[0], None
         with as_warnings() as notify:
             prepared = self._prepared(X, notify)
-            data = (
-                scored_rows(prepared, preparation, notify) if y is None else self._labelled(prepared.data, y)
-            )
+            data = scored_rows(prepared, design, notify) if y is None else self._labelled(prepared.data, y)
             if data is None:
                 raise ValueError("the rows have no targets to score by")
-            data = as_scored(data, self.loss, self.classes, preparation.multilabel, notify)
+            data = as_scored(data, self.loss, self.classes, design.multilabel, notify)
             return scores_of(self, [tally(self, data)])
 
     def summary(self, cov: str | None = None) -> ModelSummary:
@@ -89,7 +87,7 @@ class Model(Predictor):
 
     def _prepared(self, X: Any, notify: Notify) -> Prepared:
         is_file = isinstance(X, str | os.PathLike)
-        if not is_file and not isinstance(self.preparation, TablePreparation):
+        if not is_file and not isinstance(self.preparation, TableDesign):
             return Prepared(Examples(self.preparation.transform(_finite_matrix(X))))
         try:
             return read_prepared(Path(X) if is_file else X, self.preparation, Reading(), notify)

@@ -11,11 +11,11 @@ from msgspec import Meta, Struct
 
 from descend.files.archive import HEADER, decode_array, read_members, write_archive
 from descend.files.tables.spelling import DATE
+from descend.losses.custom_loss import Loss
+from descend.losses.named import named_loss
+from descend.modelling.design.libsvm import LibsvmLayout
+from descend.modelling.design.table import TableDesign
 from descend.modelling.predictor import ERROR_KINDS, NOT_INFERRED, FitRecord, Inference, Predictor
-from descend.modelling.preparation.libsvm import LibsvmLayout
-from descend.modelling.preparation.table import TablePreparation
-from descend.terms.custom_loss import Loss
-from descend.terms.losses import named_loss
 
 FORMAT = "descend model"
 VERSION = 3
@@ -39,7 +39,7 @@ class _StoredLayout(Struct, tag_field="kind", tag="libsvm"):
 class _Header(_Version):
     loss: str
     classes: list[Annotated[int, Meta(ge=-(2**53), le=2**53)] | float | str | bool] | None
-    preparation: TablePreparation | _StoredLayout
+    preparation: TableDesign | _StoredLayout
     fit: FitRecord
     inference: Inference = NOT_INFERRED
     notes: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ def save_model(model: Predictor, path: Path) -> None:
     layout = model.preparation
     stored = (
         layout
-        if isinstance(layout, TablePreparation)
+        if isinstance(layout, TableDesign)
         else _StoredLayout(layout.index_base, layout.width, layout.multilabel)
     )
     classes = None if model.classes is None else model.classes.tolist()
@@ -105,9 +105,7 @@ def _decode(header: _Header, members: dict[str, bytes]) -> Predictor:
     loss = named_loss(header.loss)
     classes = _decode_classes(header.classes or []) if loss.classifies else None
     stored = header.preparation
-    layout = (
-        _checked_table(stored) if isinstance(stored, TablePreparation) else _decode_layout(stored, members)
-    )
+    layout = _checked_table(stored) if isinstance(stored, TableDesign) else _decode_layout(stored, members)
     coef, intercept = (_finite_array(members, name, "<f8") for name in ("coef", "intercept"))
     one_margin = (classes is None or len(classes) == 2) and not layout.multilabel
     shapes: list[tuple[int, ...]] = [()] if one_margin else []
@@ -128,7 +126,7 @@ def _decode_classes(labels: list[Any]) -> np.ndarray:
     return np.array(labels, object if kinds == {str} else kinds.pop())
 
 
-def _checked_table(table: TablePreparation) -> TablePreparation:
+def _checked_table(table: TableDesign) -> TableDesign:
     used = [*table.roles.names, *(encoder.column for encoder in table.encoders)]
     require(len(set(used)) == len(used) and set(used) <= set(table.columns), "columns")
     require(table.encoders, "encoders")

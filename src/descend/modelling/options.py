@@ -31,7 +31,7 @@ class Reading:
 class Kind(NamedTuple):
     """A kind of term that an option asks for. Its class is named, so that `--help` need not import it."""
 
-    encoder: str  # in `preparation/`
+    encoder: str  # in `design/`
     help: str
     values: str = ""  # what follows each column, if anything does
 

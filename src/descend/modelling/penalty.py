@@ -4,11 +4,11 @@ import numpy as np
 
 from descend.data.block import Block
 from descend.files.wording import listing
+from descend.modelling.design.summary import fractions
 from descend.modelling.options import Setup
-from descend.modelling.preparation.summary import fractions
 from descend.modelling.reading import Learnt
+from descend.numerics import maths
 from descend.problems.linear import LinearProblem
-from descend.terms import maths
 
 
 def row_count(problem: LinearProblem, mass: float) -> float:
@@ -46,7 +46,7 @@ def penalised_features(learnt: Learnt, setup: Setup) -> np.ndarray | float:
     if not setup.unpenalised:
         return 1.0
     indices = [index.strip() for listed in setup.unpenalised for index in listed.split(",")]
-    return 1.0 - learnt.preparation.features_of(learnt.recipe.free if learnt.recipe else indices)
+    return 1.0 - learnt.design.features_of(learnt.recipe.free if learnt.recipe else indices)
 
 
 def penalty_remarks(setup: Setup) -> list[str]:

@@ -8,12 +8,12 @@ from msgspec import Meta
 
 from descend.files.examples import Examples
 from descend.files.wording import label_text
-from descend.modelling.preparation.libsvm import LibsvmLayout
-from descend.modelling.preparation.table import TablePreparation
+from descend.losses.loss_term import LossTerm
+from descend.modelling.design.libsvm import LibsvmLayout
+from descend.modelling.design.table import TableDesign
 from descend.modelling.tallies import best_class
-from descend.terms.loss_term import LossTerm
 
-Preparation = LibsvmLayout | TablePreparation
+Design = LibsvmLayout | TableDesign
 ERROR_KINDS = {
     "model": "model-based",
     "robust": "robust (sandwich)",
@@ -68,7 +68,7 @@ class Predictor:
     coef: np.ndarray  # (features,), or (classes, features), for the features as prepared
     intercept: np.ndarray  # (), or (classes,)
     classes: np.ndarray | None
-    preparation: Preparation
+    preparation: Design  # under its name in the model file
     fit: FitRecord
     inference: Inference = NOT_INFERRED
     notes: tuple[str, ...] = ()  # on what was read, and what was chosen
@@ -79,11 +79,11 @@ class Predictor:
 
     def figures(self) -> dict[str, Any]:
         """The fit and the model's size, as JSON takes them."""
-        preparation = self.preparation
+        design = self.preparation
         return asdict(self.fit) | {
-            "features": preparation.width,
+            "features": design.width,
             "loss": self.loss.spec,
-            "target": preparation.roles.target if isinstance(preparation, TablePreparation) else None,
+            "target": design.roles.target if isinstance(design, TableDesign) else None,
             "classes": None if self.classes is None else self.classes.tolist(),
         }
 

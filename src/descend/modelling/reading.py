@@ -1,4 +1,4 @@
-"""Read a file for training, or with the preparation that training gave."""
+"""Read a file for training, or with the design that training gave."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -18,30 +18,30 @@ from descend.files.tables.spelling import Spelling
 from descend.files.tables.table import Table, read_columns
 from descend.files.wording import Faults, counted
 from descend.modelling import labels
+from descend.modelling.design.categories import Categories
+from descend.modelling.design.describing import describe_choices
+from descend.modelling.design.kinds import is_identifier, is_numeric
+from descend.modelling.design.learning import learn_design
+from descend.modelling.design.libsvm import LibsvmLayout
+from descend.modelling.design.recipe import ROLES, Recipe, recipe_for, spelling_of
+from descend.modelling.design.row_numbers import check_unrelated, numbers_the_rows
+from descend.modelling.design.summary import Summary, summarise
+from descend.modelling.design.table import Roles, TableDesign
 from descend.modelling.options import KEYS, Data, Notify, Reading, Setup
-from descend.modelling.predictor import Preparation
-from descend.modelling.preparation.categories import Categories
-from descend.modelling.preparation.describing import describe_choices
-from descend.modelling.preparation.kinds import is_identifier, is_numeric
-from descend.modelling.preparation.learning import learn_preparation
-from descend.modelling.preparation.libsvm import LibsvmLayout
-from descend.modelling.preparation.recipe import ROLES, Recipe, recipe_for, spelling_of
-from descend.modelling.preparation.row_numbers import check_unrelated, numbers_the_rows
-from descend.modelling.preparation.summary import Summary, summarise
-from descend.modelling.preparation.table import Roles, TablePreparation
+from descend.modelling.predictor import Design
 from descend.modelling.splitting import Keys, read_keys, split
 
 TABLE_OPTIONS = (*ROLES, *KEYS, "drop", "numeric", "log", "interact", "group_levels")
 
 
 class Learnt(NamedTuple):
-    """Training data with the preparation that it gave."""
+    """Training data with the design that it gave."""
 
-    preparation: Preparation
+    design: Design
     data: Examples  # of data in parts, a few rows that stand for all the labels
     rows: int
     mass: float  # the sum of their weights
-    notes: Sequence[str] = ()  # on the choices behind the preparation
+    notes: Sequence[str] = ()  # on the choices behind the design
     recipe: Recipe | None = None  # of a table
     shrunk: Mapping[str, list[str]] = MappingProxyType({})  # as in `Choices`
     held_out: Examples | None = None
@@ -66,7 +66,7 @@ def _opened(given: Data, layout: Layout) -> Examples | Source:
 
 
 def learn_from(given: Data, setup: Setup, share: float | None, seed: int, notify: Notify) -> Learnt:
-    """A `share` of the rows is held out, and a table's preparation learns nothing from them."""
+    """A `share` of the rows is held out, and a table's design learns nothing from them."""
     source = _opened(given, layout_of(setup))
     if isinstance(source, Examples):
         return _learn_libsvm(source, setup, share, seed)
@@ -84,14 +84,14 @@ def learn_from(given: Data, setup: Setup, share: float | None, seed: int, notify
         table, held_table, keys = table.take(kept), table.take(held), _taken(keys, kept)
 
     summaries = summaries_of(table, recipe)
-    preparation, notes, shrunk = learn_table(path, summaries, recipe, setup)
-    settled = {encoder.column for encoder in preparation.encoders} | recipe.unnamed
+    design, notes, shrunk = learn_table(path, summaries, recipe, setup)
+    settled = {encoder.column for encoder in design.encoders} | recipe.unnamed
     for name in (term.column for term in recipe.terms if term.column not in settled):
         if numbers_the_rows(name, summaries[name], has_name=True, is_alone=False):
             check_unrelated(name, table, recipe.roles.target)
-    data = _labelled(preparation, table, setup, notify)
-    held_out = None if held_table is None else _labelled(preparation, held_table, setup, notify)
-    return Learnt(preparation, data, len(data.y), mass_of(data), notes, recipe, shrunk, held_out, keys)
+    data = _labelled(design, table, setup, notify)
+    held_out = None if held_table is None else _labelled(design, held_table, setup, notify)
+    return Learnt(design, data, len(data.y), mass_of(data), notes, recipe, shrunk, held_out, keys)
 
 
 def summaries_of(table: Table, recipe: Recipe) -> dict[str, Summary]:
@@ -112,8 +112,8 @@ def _taken(keys: Keys, rows: np.ndarray) -> Keys:
 
 def learn_table(
     path: Path | str, summaries: dict[str, Summary], recipe: Recipe, setup: Setup
-) -> tuple[TablePreparation, list[str], dict[str, list[str]]]:
-    """The preparation, notes on its choices, and the columns that the default model shrinks."""
+) -> tuple[TableDesign, list[str], dict[str, list[str]]]:
+    """The design, notes on its choices, and the columns that the default model shrinks."""
     target = recipe.roles.target
     if setup.loss is None and not is_numeric(summaries[target]) and is_identifier(summaries[target]):
         raise ValueError(
@@ -121,75 +121,73 @@ def learn_table(
             f"choose another with {flag('target')} or, "
             f"if they are classes, give {flag('loss', 'multinomial')}"
         )
-    choices = learn_preparation(summaries, recipe)
+    choices = learn_design(summaries, recipe)
     notes = describe_choices(choices, summaries, recipe)
-    if not choices.preparation.features:
+    if not choices.design.features:
         raise ValueError("\n".join([f"{path} has no column left to predict {target!r} from", *notes]))
     if not recipe.has_header:
         notes.insert(0, f"no header, so the columns are column1 to column{len(recipe.columns)}")
-    return choices.preparation, notes, choices.shrunk
+    return choices.design, notes, choices.shrunk
 
 
 def read_prepared(
     given: Data,
-    preparation: Preparation,
+    design: Design,
     reading: Reading,
     notify: Notify,
     keep: Sequence[str] = (),
     rows: range | None = None,
 ) -> Prepared:
-    source = _opened(given, layout_of(reading, preparation, rows))
+    source = _opened(given, layout_of(reading, design, rows))
     path = source.places.path
-    if isinstance(source, Examples) and isinstance(preparation, LibsvmLayout):
+    if isinstance(source, Examples) and isinstance(design, LibsvmLayout):
         if keep:
             raise ValueError(f"{flag('keep')} is for tables, and {path} is a LIBSVM file")
-        data, notices = preparation.prepare(source)
+        data, notices = design.prepare(source)
         _report(path, notices, notify)
         return Prepared(data)
     if isinstance(source, Examples):
         raise ValueError(f"{path} is a LIBSVM file, but the model is for a table")
-    if isinstance(preparation, LibsvmLayout):
+    if isinstance(design, LibsvmLayout):
         raise ValueError(f"{path} is a table, but the model is for LIBSVM files")
     names = source.find_all(keep, "keep")
     kept = tuple((name, source.cells.texts(source.names.index(name))) for name in names)
-    table = preparation.read(source, spelling_of(reading))
+    table = design.read(source, spelling_of(reading))
     _report(path, source.notices, notify)
     source.cells.release()
-    data, notices = preparation.prepare(table)
+    data, notices = design.prepare(table)
     _report(path, notices, notify)
-    return Prepared(data, table, kept, preparation.exposure(table))
+    return Prepared(data, table, kept, design.exposure(table))
 
 
-def scored_rows(prepared: Prepared, preparation: Preparation, notify: Notify) -> Examples | None:
+def scored_rows(prepared: Prepared, design: Design, notify: Notify) -> Examples | None:
     """The rows that have a target, if any do."""
     data, table = prepared.data, prepared.table
-    if table is None or isinstance(preparation, LibsvmLayout):
+    if table is None or isinstance(design, LibsvmLayout):
         return None if data.y is None else data
-    if preparation.roles.target not in table.columns:
+    if design.roles.target not in table.columns:
         return None
-    rows = rows_with_targets(table, preparation.roles, notify, bool(preparation.labels), "of the score ")
-    return preparation.with_targets(data.take(rows), table.take(rows)) if len(rows) else None
+    rows = rows_with_targets(table, design.roles, notify, bool(design.labels), "of the score ")
+    return design.with_targets(data.take(rows), table.take(rows)) if len(rows) else None
 
 
-def check_magnitudes(data: Examples, preparation: Preparation) -> None:
+def check_magnitudes(data: Examples, design: Design) -> None:
     """The problem would refuse these too, but not by their place in the file."""
     values = data.X if isinstance(data.X, np.ndarray) else data.X.data
     if max(values.max(initial=0), -values.min(initial=0)) > LARGEST_VALUE:
         entries = coo_array(data.X)
         k = np.abs(entries.data).argmax()
         cause = f"{entries.data[k]:g} is beyond the limit of {LARGEST_VALUE:g}"
-        raise data.places.error(
-            entries.row[k], f"{cause}, in feature {preparation.feature_name(entries.col[k])}"
-        )
+        raise data.places.error(entries.row[k], f"{cause}, in feature {design.feature_name(entries.col[k])}")
 
 
-def _labelled(preparation: TablePreparation, table: Table, setup: Setup, notify: Notify) -> Examples:
+def _labelled(design: TableDesign, table: Table, setup: Setup, notify: Notify) -> Examples:
     """The faults of the features and of the target are reported together."""
     data, notices = Examples(None, places=table.places), list[str]()
     with (faults := Faults()).noting():
-        data, notices = preparation.prepare(table)
+        data, notices = design.prepare(table)
     with faults.noting():
-        data = preparation.with_targets(data, table)
+        data = design.with_targets(data, table)
         if faults.lines and setup.loss is None:
             labels.default_loss(data, len(table.places))
     faults.check()
@@ -219,22 +217,22 @@ def _learn_libsvm(data: Examples, setup: Setup, share: float | None, seed: int) 
     return Learnt(layout, data, len(data.places), mass_of(data), held_out=held_out)
 
 
-def layout_of(reading: Reading, preparation: Preparation | None = None, rows: range | None = None) -> Layout:
+def layout_of(reading: Reading, design: Design | None = None, rows: range | None = None) -> Layout:
     separator = reading.separator
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get((separator or "").lower(), separator)
     if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
         raise ValueError(f"{flag('separator')} must be one character, 'tab' or 'space', not {separator!r}")
     layout = Layout(reading.encoding, reading.header, separator, reading.sheet, rows)
-    if not isinstance(preparation, TablePreparation):
-        return replace(layout, multilabel=preparation is not None and preparation.multilabel)
-    levels = [level for e in preparation.encoders if isinstance(e, Categories) for level in e.known]
+    if not isinstance(design, TableDesign):
+        return replace(layout, multilabel=design is not None and design.multilabel)
+    levels = [level for e in design.encoders if isinstance(e, Categories) for level in e.known]
     return replace(
         layout,
-        expected=preparation.columns,
-        had_header=preparation.has_header,
-        categories=levels + preparation.labels,
-        durations=preparation.durations,
-        literal=preparation.literal,
+        expected=design.columns,
+        had_header=design.has_header,
+        categories=levels + design.labels,
+        durations=design.durations,
+        literal=design.literal,
     )
 
 

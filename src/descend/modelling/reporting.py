@@ -57,7 +57,7 @@ def write_report(
     results: Mapping[str, list[Result]],
     model: ModelView | None = None,
 ) -> None:
-    problem, roles = training.problem, getattr(training.preparation, "roles", None)
+    problem, roles = training.problem, getattr(training.design, "roles", None)
     strengths = strengths_of(problem)
     facts = {
         "target": roles and printable(roles.target),

@@ -9,11 +9,11 @@ import numpy as np
 from descend.data.checks import weight_column
 from descend.files.examples import Examples
 from descend.files.wording import counted, label_text, listing
+from descend.losses.loss_term import LossTerm
 from descend.modelling import labels
 from descend.modelling.options import Notify
 from descend.modelling.predictor import Predictor
 from descend.modelling.tallies import ClassTally, NumberTally, Score
-from descend.terms.loss_term import LossTerm
 
 
 class Scores(dict[str, float]):

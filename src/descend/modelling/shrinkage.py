@@ -9,11 +9,11 @@ from typing import Self
 import numpy as np
 
 from descend.files.wording import listing
+from descend.modelling.design.table import TableDesign
 from descend.modelling.estimability import EVENTS_PER_PARAMETER, aliased_and_variances, event_share, separated
 from descend.modelling.inference.goodness import Goodness, has_likelihood
 from descend.modelling.inference.sandwich import MOST_FEATURES, Sandwich
 from descend.modelling.penalty import default_l2
-from descend.modelling.preparation.table import TablePreparation
 from descend.problems.linear import LinearProblem
 from descend.solve.history import Row
 from descend.solve.result import Result, Status
@@ -41,7 +41,7 @@ class Shrinkage:
     """`problem` has the penalty. `reasons` marks, for each reason, the features that it shrinks."""
 
     problem: LinearProblem
-    preparation: TablePreparation
+    design: TableDesign
     mass: float  # the sum of the rows' weights
     count: float  # of the rows, where weights and trials repeat them
     exempt: np.ndarray  # the features that the user wants free
@@ -49,12 +49,12 @@ class Shrinkage:
 
     def before_fitting(self, shrunk: Mapping[str, list[str]]) -> Self:
         """All that can be told without a fit. `shrunk` has the columns whose own terms give a reason."""
-        found, preparation = self, self.preparation
+        found, design = self, self.design
         if self.problem.loss.classifies and self.problem.loss.link == "identity":
             return self._with(MARGIN, self.free)
-        columns = {encoder.column for encoder in preparation.encoders}
+        columns = {encoder.column for encoder in design.encoders}
         for reason, own in shrunk.items():
-            found = found._with(reason, ~preparation.features_of(columns.difference(own)))
+            found = found._with(reason, ~design.features_of(columns.difference(own)))
         found = found._with(TOO_MANY, found._widest())
         if not len(free := found.free):
             return found
@@ -115,7 +115,7 @@ class Shrinkage:
 
     def _widest(self) -> np.ndarray:
         """The features of the widest terms, without which the rows bear the rest."""
-        sizes = np.diff(self.preparation.starts)
+        sizes = np.diff(self.design.starts)
         widths = np.where(self.exempt, 0, np.repeat(sizes, sizes))
         ordered, most = np.sort(widths[self.free]), self._most_features()
         return widths >= (ordered[most] if len(ordered) > most else np.inf)
@@ -134,9 +134,9 @@ class Shrinkage:
 
     def _flexible_terms_of(self, features: np.ndarray) -> np.ndarray:
         """All the features of the curves and interactions that have one of these."""
-        preparation = self.preparation
-        flexible = np.array([term.flexible for term in preparation.terms])
-        term_of = np.repeat(np.arange(len(flexible)), np.diff(preparation.starts))
+        design = self.design
+        flexible = np.array([term.flexible for term in design.terms])
+        term_of = np.repeat(np.arange(len(flexible)), np.diff(design.starts))
         return flexible[term_of] & np.isin(term_of, term_of[features])
 
     @property
@@ -159,13 +159,11 @@ class Shrinkage:
 
         So a term's strength takes the step of Fellner and Schall (Wood and Fasiolo, 2017), if that lowers it.
         """
-        problem, preparation = self.problem, self.preparation
+        problem, design = self.problem, self.design
         fixed = np.any(
             [self.reasons.get(reason, self.exempt) for reason in (TOO_MANY, ALIASED, SEPARATED)], 0
         )
-        spans = zip(
-            preparation.terms, itertools.starmap(slice, itertools.pairwise(preparation.starts)), strict=True
-        )
+        spans = zip(design.terms, itertools.starmap(slice, itertools.pairwise(design.starts)), strict=True)
         blocks = [own for term, own in spans if term.grouped and self.l2[own].all() and not fixed[own].any()]
         if not blocks:
             return self
@@ -191,12 +189,10 @@ class Shrinkage:
 
     def _names(self, features: np.ndarray) -> Iterator[str]:
         """A term's own name stands for all its features."""
-        preparation = self.preparation
-        names = [*(own.column for own in preparation.encoders), *map(":".join, preparation.interactions)]
-        for name, first, last in zip(names, preparation.starts, preparation.starts[1:], strict=False):
+        design = self.design
+        names = [*(own.column for own in design.encoders), *map(":".join, design.interactions)]
+        for name, first, last in zip(names, design.starts, design.starts[1:], strict=False):
             if last - first > 1 and features[first:last].all():
                 yield name
             else:
-                yield from map(
-                    preparation.feature_name, (first + np.flatnonzero(features[first:last])).tolist()
-                )
+                yield from map(design.feature_name, (first + np.flatnonzero(features[first:last])).tolist())

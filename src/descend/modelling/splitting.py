@@ -8,7 +8,7 @@ from descend.files.flags import flag
 from descend.files.tables.source import Source
 from descend.files.tables.spelling import Spelling, category_key, clean
 from descend.files.tables.table import read_columns
-from descend.modelling.preparation.recipe import Recipe
+from descend.modelling.design.recipe import Recipe
 
 Keys = Mapping[str, np.ndarray]  # for "cluster", "cv_group" and "cv_time": a number for each row
 Split = tuple[np.ndarray, np.ndarray]  # the rows to fit, and those to hold out

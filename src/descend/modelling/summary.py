@@ -9,9 +9,9 @@ import numpy as np
 
 from descend.files.flags import flag, on_command_line
 from descend.files.wording import listing, printable
+from descend.modelling.design.table import TableDesign
+from descend.modelling.design.term import BASELINE
 from descend.modelling.predictor import ERROR_KINDS, Predictor
-from descend.modelling.preparation.table import TablePreparation
-from descend.modelling.preparation.term import BASELINE
 from descend.report.verdict import upper_limit
 
 # A model with more coefficients than this prints only its largest.
@@ -117,15 +117,15 @@ class ModelSummary:
         Of a wide model, these are the narrow terms and then the largest coefficients of the rest, so that
         the words of one column do not hide all the other columns.
         """
-        coef, preparation = self.model.coef, self.model.preparation
+        coef, design = self.model.coef, self.model.preparation
         if coef.size <= MOST_PRINTED:
             return list(self.rows(baselines=True)), []
-        rows, whole = self._intercepts()[:LARGEST_PRINTED], np.zeros(preparation.features, bool)
-        if isinstance(preparation, TablePreparation):
-            sizes = np.diff(preparation.starts)
+        rows, whole = self._intercepts()[:LARGEST_PRINTED], np.zeros(design.features, bool)
+        if isinstance(design, TableDesign):
+            sizes = np.diff(design.starts)
             narrow = sizes <= LARGEST_PRINTED
             if sizes[narrow].sum() * len(self._coef) <= MOST_PRINTED:
-                rows += self._named(preparation.listed(np.flatnonzero(narrow)), baselines=True)
+                rows += self._named(design.listed(np.flatnonzero(narrow)), baselines=True)
                 whole = np.repeat(narrow, sizes)
         largest = self.largest(LARGEST_PRINTED, ~whole)
         rest = f"the other {np.count_nonzero(~whole) * len(self._coef) - len(largest):,} coefficients"

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from descend.terms.loss_term import LossTerm
-from descend.terms.smooth_losses import Squared
+from descend.losses.loss_term import LossTerm
+from descend.losses.smooth_losses import Squared
 
 TINY = np.finfo(float).tiny
 # A part's margins are merged into this many runs, which moves the AUC by less than one over that.

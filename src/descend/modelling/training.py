@@ -13,14 +13,17 @@ from descend.data.loading import require_smooth
 from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.wording import counted, label_text, listing
+from descend.losses.deviances import Poisson
+from descend.losses.loss_term import LossTerm
+from descend.losses.named import named_loss
 from descend.modelling import labels
+from descend.modelling.design.table import TableDesign
 from descend.modelling.model import Model
 from descend.modelling.model_file import MAX_COEFFICIENTS
 from descend.modelling.options import KEYS, Data, Notify, Setup
 from descend.modelling.parts.streaming import in_parts, open_parts
 from descend.modelling.penalty import default_l2, penalised_features, row_count, strengths_of
-from descend.modelling.predictor import FitRecord, Preparation, if_finite
-from descend.modelling.preparation.table import TablePreparation
+from descend.modelling.predictor import Design, FitRecord, if_finite
 from descend.modelling.reading import Learnt, check_magnitudes, learn_from, read_prepared, scored_rows
 from descend.modelling.scores import as_scored, targets_and_margins
 from descend.modelling.shrinkage import Shrinkage
@@ -29,9 +32,6 @@ from descend.problems.linear import LinearProblem
 from descend.solve.history import Row
 from descend.solve.minimize import minimize
 from descend.solve.result import Result
-from descend.terms.deviances import Poisson
-from descend.terms.loss_term import LossTerm
-from descend.terms.losses import named_loss
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Training:
     problem: LinearProblem
     examples: Examples | None  # None for data in parts
     held_out: Examples | None  # as `as_scored` gives them
-    preparation: Preparation
+    design: Design
     classes: np.ndarray | None
     mass: float  # the sum of the rows' weights
     keys: Keys
@@ -99,7 +99,7 @@ class Training:
         )
         coef = np.asarray(result.coef)
         intercept = np.broadcast_to(result.intercept, coef.shape[:-1])
-        return Model(self.problem.loss, coef, intercept, self.classes, self.preparation, record)
+        return Model(self.problem.loss, coef, intercept, self.classes, self.design, record)
 
 
 def read_training(
@@ -124,7 +124,7 @@ def read_training(
     share = validate if isinstance(validate, int | float) else None
     as_penalised = replace(setup, l2=1.0) if penalised and setup.l2 is None else setup
     learnt = _learn(given, as_penalised, share, seed, notify)
-    preparation, data = learnt.preparation, learnt.data
+    design, data = learnt.design, learnt.data
     loss = loss or named_loss(labels.default_loss(data, learnt.rows, learnt.recipe))
     classes, y = _target(data, loss)
     if setup.positive is not None:
@@ -140,31 +140,29 @@ def read_training(
 
     held_rows = learnt.held_out
     if validate is not None and share is None:
-        prepared = read_prepared(validate, preparation, setup, notify)
-        if (held_rows := scored_rows(prepared, preparation, notify)) is None:
+        prepared = read_prepared(validate, design, setup, notify)
+        if (held_rows := scored_rows(prepared, design, notify)) is None:
             raise ValueError(f"{prepared.data.places.path} has no targets to validate on")
-    held_out = (
-        None if held_rows is None else as_scored(held_rows, loss, classes, preparation.multilabel, notify)
-    )
+    held_out = None if held_rows is None else as_scored(held_rows, loss, classes, design.multilabel, notify)
     examples = None if learnt.pieces else replace(data, y=y)
-    return Training(problem, examples, held_out, preparation, classes, learnt.mass, learnt.keys, shrinkage)
+    return Training(problem, examples, held_out, design, classes, learnt.mass, learnt.keys, shrinkage)
 
 
 def _problem(
     learnt: Learnt, setup: Setup, loss: LossTerm, classes: np.ndarray | None, y: np.ndarray
 ) -> LinearProblem:
     """Without its penalty."""
-    preparation, data = learnt.preparation, learnt.data
+    design, data = learnt.design, learnt.data
     options: dict[str, Any] = {"intercept": not setup.no_intercept}
-    if setup.group_levels and isinstance(preparation, TablePreparation):
-        options["groups"] = preparation.level_groups()
+    if setup.group_levels and isinstance(design, TableDesign):
+        options["groups"] = design.level_groups()
     if learnt.pieces:
         problem = LinearProblem(learnt.pieces(classes), None, loss, **options)
     else:
         X = _placed(data.X, setup.device)
         problem = LinearProblem(X, y, loss, sample_weight=data.weights, offset=data.offset, **options)
-    if isinstance(preparation, TablePreparation):
-        problem.column_name = preparation.feature_name
+    if isinstance(design, TableDesign):
+        problem.column_name = design.feature_name
     return problem
 
 
@@ -176,9 +174,9 @@ def _penalised(
         # Trials repeat a row. Another exposure that weighs it has a unit, such as days.
         has_unit = recipe is not None and recipe.rates and problem.loss.dispersed
         count = row_count(problem, 0.0 if has_unit else learnt.mass)
-        if recipe and recipe.default_penalty and isinstance(learnt.preparation, TablePreparation):
-            exempt = learnt.preparation.features_of(recipe.free)
-            shrinkage = Shrinkage(problem, learnt.preparation, learnt.mass, count, exempt)
+        if recipe and recipe.default_penalty and isinstance(learnt.design, TableDesign):
+            exempt = learnt.design.features_of(recipe.free)
+            shrinkage = Shrinkage(problem, learnt.design, learnt.mass, count, exempt)
             shrinkage = shrinkage.before_fitting(learnt.shrunk)
             return shrinkage.problem, shrinkage
         l2 = default_l2(problem, count)
@@ -206,7 +204,7 @@ def _learn(path: Data, setup: Setup, share: float | None, seed: int, notify: Not
 
         check_device(setup.device)
     learnt = learn_from(path, setup, share, seed, notify)
-    check_magnitudes(learnt.data, learnt.preparation)
+    check_magnitudes(learnt.data, learnt.design)
     return learnt
 
 
@@ -260,9 +258,9 @@ def _choices(
     learnt: Learnt, setup: Setup, problem: LinearProblem, classes: np.ndarray | None, y: np.ndarray
 ) -> Iterator[str]:
     """What was read, and what was made of it."""
-    preparation, data = learnt.preparation, learnt.data
-    size = f"{counted(learnt.rows, 'row')}, {counted(preparation.width, 'feature')}"
-    named = f"target {preparation.roles.target}: " if isinstance(preparation, TablePreparation) else ""
+    design, data = learnt.design, learnt.data
+    size = f"{counted(learnt.rows, 'row')}, {counted(design.width, 'feature')}"
+    named = f"target {design.roles.target}: " if isinstance(design, TableDesign) else ""
     if classes is None:
         kind = "rates" if learnt.recipe and learnt.recipe.rates else "values"
         found = f"{kind} from {y.min():g} to {y.max():g}"

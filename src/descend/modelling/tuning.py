@@ -52,5 +52,5 @@ def tuned(
         charts.append(cross_validation_chart(axis, scores, chosen=weight, score_name=f"held-out {name}"))
         if weights["l1"] and not problem.data.outputs:
             fits = path(training.problem, found.strengths, **job.solver_options)
-            charts.append(path_chart(training.preparation, axis, fits.coef, weight))
+            charts.append(path_chart(training.design, axis, fits.coef, weight))
     return replace(training, problem=problem), charts

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
+from descend.numerics.rounding import OBJECTIVE_NOISE, SINGLE_EPSILON
 from descend.objective import Evaluation
 from descend.problems.bundle import Bundle
 from descend.problems.custom_tolerance import Tolerance
 from descend.problems.problem import DOMAIN_ERRORS, Evidence, Problem, tangent
 from descend.problems.region import Region
 from descend.problems.roughness import gradient_is_noise
-from descend.terms.rounding import OBJECTIVE_NOISE, SINGLE_EPSILON
 
 # A warning must never be false, so the margins are wide enough for functions that compute in float32.
 TOLERANCE = 1e-3  # of a declared figure

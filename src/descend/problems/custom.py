@@ -13,7 +13,14 @@ import numpy as np
 
 from descend.data import checks
 from descend.data.meter import Meter, spend
+from descend.numerics.arguments import real, whole
+from descend.numerics.maths import is_tensor
+from descend.numerics.rounding import EPSILON
 from descend.objective import Evaluation
+from descend.penalties.constraints import SLACK, Box, Constraint, Simplex
+from descend.penalties.custom_penalty import Penalty
+from descend.penalties.elastic_net import ElasticNet
+from descend.penalties.penalty import UNCONSTRAINED
 from descend.problems.audit import RANDOM, Audit
 from descend.problems.batches import BatchedOracle
 from descend.problems.edges import Map, gradient_from_inside
@@ -30,13 +37,6 @@ from descend.problems.problem import (
     tangent,
 )
 from descend.problems.region import Region
-from descend.terms.arguments import real, whole
-from descend.terms.constraints import SLACK, Box, Constraint, Simplex
-from descend.terms.custom_penalty import Penalty
-from descend.terms.elastic_net import ElasticNet
-from descend.terms.maths import is_tensor
-from descend.terms.penalty import UNCONSTRAINED
-from descend.terms.rounding import EPSILON
 
 Gradient = Callable[..., Any] | bool | None
 # A user's prox gets this in place of a step of 0, by which it might divide. float32 can still hold it.

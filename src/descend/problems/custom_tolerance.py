@@ -13,10 +13,10 @@ from functools import cached_property
 import numpy as np
 
 from descend.data.meter import Meter
+from descend.numerics.rounding import EPSILON
 from descend.objective import Evaluation
 from descend.problems.problem import DOMAIN_ERRORS, Problem
 from descend.problems.roughness import LONG, slopes_within_rounding
-from descend.terms.rounding import EPSILON
 
 # Steps through a user's prox have converged if, over this last share of them, the objective has fallen by
 # less than tol while the slope has fallen by this factor.

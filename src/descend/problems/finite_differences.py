@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from descend.data.meter import spend
-from descend.terms.constraints import Box
+from descend.penalties.constraints import Box
 
 # A coordinate's unit is unknown, so a step that proves far too long or short changes by this factor.
 RESCALE = 100.0

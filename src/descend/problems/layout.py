@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from descend.data import checks
+from descend.numerics.maths import is_tensor
+from descend.numerics.rounding import EPSILON
 from descend.problems.problem import BadReturn
-from descend.terms.maths import is_tensor
-from descend.terms.rounding import EPSILON
 
 
 def returned_array(name: str, returned: Any, shape: tuple[int, ...], like: str = "x") -> np.ndarray:

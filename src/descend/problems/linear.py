@@ -14,6 +14,8 @@ from descend.data import checks, targets
 from descend.data.dataset import LocalDataset
 from descend.data.loading import load
 from descend.kernels.threads import using_threads
+from descend.losses.loss_term import LossTerm
+from descend.losses.named import named_loss
 from descend.objective import (
     UNKNOWN,
     Evaluation,
@@ -24,17 +26,15 @@ from descend.objective import (
     every,
     objectives_of,
 )
+from descend.penalties.choice import checked_penalty
+from descend.penalties.constraints import Constraint
+from descend.penalties.custom_penalty import Penalty
+from descend.penalties.penalty import PenaltyTerm
 from descend.problems import minibatch, tolerance
 from descend.problems.linear_constants import LinearConstants
 from descend.problems.own_penalty import given_penalty
 from descend.problems.presolve import Reduction, reduction
 from descend.problems.problem import Problem
-from descend.terms.constraints import Constraint
-from descend.terms.custom_penalty import Penalty
-from descend.terms.loss_term import LossTerm
-from descend.terms.losses import named_loss
-from descend.terms.penalties import checked_penalty
-from descend.terms.penalty import PenaltyTerm
 
 # Margins in a batch: its rows times its problems. Each array of them takes 64 MB.
 LARGEST_BATCH = 8_000_000

@@ -14,9 +14,9 @@ from descend.data.meter import Meter
 from descend.kernels.each_row import each_row
 from descend.kernels.threads import using_threads
 from descend.linalg import spectrum
+from descend.losses.loss_term import LossTerm
+from descend.numerics import maths
 from descend.problems.problem import Constants
-from descend.terms import maths
-from descend.terms.loss_term import LossTerm
 
 if TYPE_CHECKING:
     from descend.problems.linear import LinearProblem

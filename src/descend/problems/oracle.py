@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from descend.numerics.maths import is_tensor
+from descend.numerics.rounding import EPSILON, SINGLE_EPSILON
+from descend.penalties.constraints import Box
+from descend.penalties.elastic_net import ElasticNet
 from descend.problems.finite_differences import estimated_gradient
 from descend.problems.layout import Layout, TreeLayout, returned_array
 from descend.problems.problem import BadReturn, NotFinite
-from descend.terms.constraints import Box
-from descend.terms.elastic_net import ElasticNet
-from descend.terms.maths import is_tensor
-from descend.terms.rounding import EPSILON, SINGLE_EPSILON
 
 Functions = dict[str, Callable[..., Any]]
 # Two answers at one point that differ by this share are random. Sums in float32 that threads add in any

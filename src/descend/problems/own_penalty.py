@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from descend.numerics.rounding import EPSILON
+from descend.penalties.custom_penalty import Penalty
+from descend.penalties.penalty import PenaltyTerm
 from descend.problems.layout import returned_array
 from descend.problems.problem import BadReturn
-from descend.terms.custom_penalty import Penalty
-from descend.terms.penalty import PenaltyTerm
-from descend.terms.rounding import EPSILON
 
 SHORTEST_STEP = 1e-30  # in place of a step of 0, by which a user's prox might divide
 # A prox is checked against points this share of the way towards its answers for these multiples of the step.

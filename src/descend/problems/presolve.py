@@ -15,7 +15,7 @@ import numpy as np
 from descend.data.centres import column_centres, target_centres
 from descend.data.dataset import Dataset
 from descend.objective import LinearObjective
-from descend.terms.penalty import PenaltyTerm
+from descend.penalties.penalty import PenaltyTerm
 
 # Columns for each stored entry, beyond which vectors over the columns cost more than the data.
 MOSTLY_EMPTY = 4

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from descend.data import checks
+from descend.numerics.rounding import EPSILON
 from descend.objective import Evaluation
-from descend.terms.elastic_net import ElasticNet
-from descend.terms.rounding import EPSILON
+from descend.penalties.elastic_net import ElasticNet
 
 
 @dataclass(frozen=True)

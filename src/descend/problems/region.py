@@ -8,10 +8,10 @@ import math
 import numpy as np
 import scipy.sparse as sp
 
+from descend.numerics.rounding import sum_error
 from descend.objective import Evaluation
+from descend.penalties.constraints import Box, Coupling, Simplex
 from descend.problems.problem import Problem
-from descend.terms.constraints import Box, Coupling, Simplex
-from descend.terms.rounding import sum_error
 
 RESOLVED = 1e-6  # of the gap from one plane: the least unit of height in the search for weights
 NEAR = 1e-2  # of a ball's radius: how far its tangent planes are trusted to stand for it

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from descend.numerics.rounding import EPSILON
 from descend.objective import Evaluation
 from descend.problems.problem import DOMAIN_ERRORS, Problem
-from descend.terms.rounding import EPSILON
 
 # Moves, as shares of x. The short one is some roundings of float32.
 SHORT, LONG = 1e-6, 1e-3

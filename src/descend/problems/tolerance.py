@@ -6,10 +6,10 @@ import numpy as np
 
 from descend.data.block import Block, Point
 from descend.kernels.each_row import each_row
+from descend.losses.loss_term import LossTerm
+from descend.numerics import maths
+from descend.numerics.rounding import EPSILON, sum_error
 from descend.objective import LinearEvaluation, LinearObjective, LinearValue
-from descend.terms import maths
-from descend.terms.loss_term import LossTerm
-from descend.terms.rounding import EPSILON, sum_error
 
 # A margin's rounding, as a share of the root of the sum of its terms' squares.
 MARGIN_ERROR = 2 * EPSILON

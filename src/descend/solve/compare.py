@@ -12,6 +12,7 @@ import numpy as np
 from descend import report
 from descend.methods.protocol import Method
 from descend.methods.svrg.method import SVRG
+from descend.numerics.arguments import whole
 from descend.problems.problem import Problem
 from descend.report import verdict
 from descend.report.curves import Curve, average
@@ -19,7 +20,6 @@ from descend.report.verdict import figure, table
 from descend.solve.history import Row
 from descend.solve.minimize import METHODS, minimize, named_method, require_problem
 from descend.solve.result import Column, Interrupted, Result, plot_results, report_run
-from descend.terms.arguments import whole
 
 Columns = Mapping[str, Callable[[Row], float]]
 MOST_SEEDS = 10_000

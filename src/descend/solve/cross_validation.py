@@ -9,12 +9,12 @@ import numpy as np
 
 from descend.data.block import Block
 from descend.kernels.threads import parallel_map, using_threads
+from descend.numerics.arguments import whole
 from descend.problems.linear import LinearProblem
 from descend.solve.folds import Fold, checked_folds
 from descend.solve.minimize import minimize
 from descend.solve.path import MOST_POINTS, Path, checked_strengths, path, require_penalised, strongest
 from descend.solve.result import Result, Status, no_result_on_interrupt
-from descend.terms.arguments import whole
 
 RULES = ("min", "1se")
 # Stored entries. In this range a fold for each thread is faster than all threads on each fold: below it

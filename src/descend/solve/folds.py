@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from descend.numerics import maths
 from descend.problems.linear import LinearProblem
-from descend.terms import maths
 
 Fold = tuple[np.ndarray, np.ndarray]
 

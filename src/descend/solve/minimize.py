@@ -22,6 +22,7 @@ from descend.methods.saga.method import SAGA
 from descend.methods.sdca.method import SDCA
 from descend.methods.sgd.method import SGD
 from descend.methods.svrg.method import SVRG
+from descend.numerics.arguments import real, whole
 from descend.objective import added, every, objectives_of
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Certificate, Problem
@@ -29,7 +30,6 @@ from descend.solve.history import History, Row, progress_display, single_rows
 from descend.solve.loop import Loop
 from descend.solve.result import Guarantee, Interrupted, Result, Status, no_result_on_interrupt
 from descend.solve.stopping import GRACE, Stop, StoppingRule
-from descend.terms.arguments import real, whole
 
 METHODS = {method.name: method for method in (Auto, GD, LBFGS, SGD, SVRG, SAGA, Newton, SDCA)}
 # Of several parts' statuses, the one that comes last here stands for the whole.

@@ -11,10 +11,10 @@ import numpy as np
 from descend import report
 from descend.data import checks
 from descend.methods import auto
+from descend.numerics.arguments import whole
 from descend.problems.linear import LinearProblem
 from descend.solve.minimize import Fit, minimize
 from descend.solve.result import Result, no_result_on_interrupt
-from descend.terms.arguments import whole
 
 MOST_POINTS = 10_000
 MOST_DEGREE = 3  # of the polynomial that predicts a start. Higher ones follow the solutions' own errors

@@ -16,11 +16,11 @@ from descend.methods.gd.method import GD
 from descend.methods.protocol import Method, Promise, Run
 from descend.methods.sgd.method import SGD
 from descend.methods.svrg.method import SVRG
+from descend.numerics.arguments import real
 from descend.problems.problem import CONSTANTS, Constants, Problem
 from descend.report.verdict import figure, table
 from descend.solve.compare import labelled_methods
 from descend.solve.minimize import minimize, require_problem
-from descend.terms.arguments import real
 from descend.theory.arithmetic import MOST_STEPS
 
 # Of each method's variants, the first that has a theorem is planned, or else its default settings.

@@ -13,10 +13,10 @@ import numpy as np
 
 from descend.data.meter import Meter, OutOfBudget
 from descend.methods.protocol import Run
+from descend.numerics.rounding import EPSILON
 from descend.objective import Evaluation, added, every, higher, objectives_of
 from descend.problems.problem import BlownUp, Evidence, Problem
 from descend.solve.result import Status
-from descend.terms.rounding import EPSILON
 
 TIE = 18 * EPSILON  # of two points whose objectives differ by less, the later one is kept
 PATIENCE = 30  # epochs at the level of rounding, without progress, before a run has stalled

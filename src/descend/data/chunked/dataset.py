@@ -16,7 +16,7 @@ from descend.data.chunked.rounds import Chunks, Traffic
 from descend.data.chunked.survey import Extent, Survey, survey
 from descend.data.dataset import Dataset
 from descend.data.matrix import MemoryMatrix
-from descend.terms.loss_term import LossTerm
+from descend.losses.loss_term import LossTerm
 
 # Every chunk returns the whole of a Gram matrix, so that may outgrow the largest chunk only up to this.
 MODEST_MATRIX = 8_000_000

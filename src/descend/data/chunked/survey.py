@@ -9,7 +9,7 @@ from descend.data import checks
 from descend.data.chunked.pieces import Piece, naming
 from descend.data.first_pass import surveyed
 from descend.data.targets import checked_targets, target_totals
-from descend.terms.loss_term import LossTerm
+from descend.losses.loss_term import LossTerm
 
 
 class Extent(NamedTuple):

@@ -98,7 +98,7 @@ def read_columns(
 ) -> Table:
     """`wanted` has each column's position in the source. `Clues` explains `given`, `usual` and `known`.
 
-    In the `verbatim` columns, words such as NA are left as they stand. `TablePreparation` explains `literal`.
+    In the `verbatim` columns, words such as NA are left as they stand. `TableDesign` explains `literal`.
     """
     decimal = given.decimal or source.first_rows.decimal or ("." if source.comma_separated else usual.decimal)
     plain = Spelling(decimal or ".", missing=given.missing + usual.missing)

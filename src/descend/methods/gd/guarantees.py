@@ -10,8 +10,8 @@ import numpy as np
 
 from descend import theory
 from descend.methods.protocol import Iterate, Promise
+from descend.numerics.rounding import EPSILON
 from descend.problems.problem import Problem
-from descend.terms.rounding import EPSILON
 
 UNKNOWN_SMOOTHNESS = "the smoothness is unknown"
 NOT_CONVEX = "the objective is not declared convex"

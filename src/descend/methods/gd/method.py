@@ -25,10 +25,10 @@ from descend.methods.gd.guarantees import Progress, momentum_promise, plain_prom
 from descend.methods.gd.momentum import constant_weights, fista_weights
 from descend.methods.protocol import Iterate, Promise, Run
 from descend.methods.sgd.method import has_random_terms, sgd_instead
+from descend.numerics.arguments import real
 from descend.objective import Evaluation
 from descend.problems.problem import Problem
 from descend.problems.roughness import kink_ahead
-from descend.terms.arguments import real
 
 RULES = ("auto", "backtracking", "level", "2/m(k+1)")
 

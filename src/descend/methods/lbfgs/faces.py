@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from descend.numerics.rounding import EPSILON
+from descend.penalties.constraints import SLACK, Coupling, Simplex, soft_threshold
+from descend.penalties.elastic_net import ElasticNet
 from descend.problems.edges import INSIDE
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
-from descend.terms.constraints import SLACK, Coupling, Simplex, soft_threshold
-from descend.terms.elastic_net import ElasticNet
-from descend.terms.rounding import EPSILON
 
 NO_COUPLING = Coupling(0.0, 0.0, 0.0, 0.0)
 

@@ -28,10 +28,10 @@ from descend.methods.lbfgs.wolfe import GROWTH, BentRay, Ray, wolfe_step
 from descend.methods.protocol import Iterate, Run
 from descend.methods.sgd.method import has_random_terms, sgd_instead
 from descend.methods.trials import Trials, first_step
+from descend.numerics.arguments import whole
 from descend.objective import Evaluation
 from descend.problems.problem import Problem, tangent
 from descend.problems.roughness import SHORT
-from descend.terms.arguments import whole
 
 # More pairs save gradients, and are nearly free while each stack of them stays within so many entries.
 LEAST_MEMORY, MOST_MEMORY, ENTRIES = 10, 40, 200_000

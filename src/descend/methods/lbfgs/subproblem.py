@@ -14,7 +14,7 @@ from descend.linalg.active_set import SMALL_FACE, ActiveSet
 from descend.linalg.lbfgs import ScaledPairs
 from descend.methods.lbfgs.faces import Face, Faces
 from descend.methods.trials import MOST_TRIALS
-from descend.terms.penalty import Coordinates
+from descend.penalties.penalty import Coordinates
 
 ROUNDS = 3  # at most. More hardly save gradients
 STIFFNESS = 1e6  # of the quadratic penalty that stands for a coupling, beside the model's own curvature

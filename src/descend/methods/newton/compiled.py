@@ -12,10 +12,10 @@ from descend.data.meter import spend
 from descend.kernels.small_newton import Model, step_and_model
 from descend.linalg.active_set import ActiveSet
 from descend.methods.protocol import Iterate, Run
+from descend.numerics.rounding import EPSILON
 from descend.objective import UNKNOWN, LinearValue
+from descend.penalties.penalty import Coordinates
 from descend.problems.linear import LinearProblem
-from descend.terms.penalty import Coordinates
-from descend.terms.rounding import EPSILON
 
 # Multiply-adds in a step, up to which these plain loops beat the general ones and their Python.
 LARGEST_STEP = 3e6

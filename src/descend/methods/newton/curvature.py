@@ -16,10 +16,10 @@ from descend.linalg.newton_step import newton_point
 from descend.linalg.preconditioner import BlockPreconditioner
 from descend.linalg.schur import SchurHessian
 from descend.linalg.split_hessian import SplitHessian
+from descend.losses.loss_term import LossTerm
 from descend.methods.protocol import Run
+from descend.numerics.rounding import OBJECTIVE_NOISE
 from descend.objective import LinearEvaluation, LinearObjective
-from descend.terms.loss_term import LossTerm
-from descend.terms.rounding import OBJECTIVE_NOISE
 
 CHEAP = 1.0  # sweeps: an exact Hessian that costs less is formed at every step
 CHEAP_ONCE = 6.0  # for a quadratic loss, where one exact step does the work of about so many sampled ones

@@ -11,9 +11,9 @@ import numpy as np
 
 from descend.data.block import Block
 from descend.linalg.hessian import MOST_PROMISED
+from descend.numerics.rounding import OBJECTIVE_NOISE
 from descend.objective import LinearEvaluation, added
 from descend.problems.linear import LinearProblem
-from descend.terms.rounding import OBJECTIVE_NOISE
 
 SUFFICIENT = 0.2  # of the decrease that the slope promises. An exact Newton step gains half
 FLAT = 0.1  # of the first slope: close enough to the line's minimum

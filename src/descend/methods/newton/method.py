@@ -31,10 +31,10 @@ from descend.methods.newton.curvature import Curvature, cheapest_hessian, elimin
 from descend.methods.newton.smoothing import Smoothing
 from descend.methods.protocol import Iterate, Run
 from descend.methods.working_set import WorkingSet, can_screen
+from descend.numerics.rounding import EPSILON, OBJECTIVE_NOISE
 from descend.objective import LinearEvaluation, added
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
-from descend.terms.rounding import EPSILON, OBJECTIVE_NOISE
 
 KINDS = ("auto", "exact", "sampled", "sweeps")
 # The forcing term of inexact Newton steps stays in this range. Looser steps stall, and tighter ones cost more

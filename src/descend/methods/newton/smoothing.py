@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from descend.data.block import Block
+from descend.losses.nonsmooth_losses import Barrier
 from descend.objective import LinearEvaluation
 from descend.problems.linear import LinearProblem
-from descend.terms.nonsmooth_losses import Barrier
 
 CENTRED = 0.05  # of the width: a step that gains less is close to the central path
 NARROWING = 0.1  # of the width, at each stage: the usual factor of a long-step barrier method

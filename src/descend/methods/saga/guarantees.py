@@ -9,7 +9,7 @@ import numpy as np
 from descend import theory
 from descend.methods.protocol import Promise
 from descend.methods.stochastic.inner_loop import InnerLoop
-from descend.terms.rounding import sum_error
+from descend.numerics.rounding import sum_error
 
 # The theorem's step takes some passes for each unit of the condition number over the number of rows. Beyond
 # this many, an adaptive step is worth the full gradient that it costs each epoch.

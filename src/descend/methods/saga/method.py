@@ -28,9 +28,9 @@ from descend.methods.stochastic.draws import Draws
 from descend.methods.stochastic.inner_loop import NO_AVERAGE, NUMPY_BATCHES, InnerLoop, NumPyLoop
 from descend.methods.stochastic.metrics import DiagonalMetric, Metric, column_rates
 from descend.methods.stochastic.oracle import StochasticOracle, oracle_for, require_smooth_sum
+from descend.numerics.arguments import one_of, real
 from descend.objective import Evaluation
 from descend.problems.problem import Problem
-from descend.terms.arguments import one_of, real
 
 # Ten times SVRG's: with no momentum, a slow intercept takes long to trade places with one-hot columns.
 INTERCEPT_SHARE = 0.1

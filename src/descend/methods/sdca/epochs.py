@@ -13,8 +13,8 @@ from descend.kernels.dual_ascent import Duals, Epoch, dual_steps
 from descend.kernels.rows import Shrinkage
 from descend.kernels.threads import LARGEST_SHARE, parallel_map, useful_threads
 from descend.kernels.vectors import blend
+from descend.penalties.constraints import soft_threshold
 from descend.problems.linear import LinearProblem
-from descend.terms.constraints import soft_threshold
 
 # Each thread's steps shrink with their number, and more than this cost more epochs than they save time.
 MOST_THREADS = 4

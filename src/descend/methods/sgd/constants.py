@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from descend.methods.stochastic.oracle import StochasticOracle
+from descend.numerics.rounding import sum_error
+from descend.penalties.constraints import Constraint
 from descend.problems.linear import LinearProblem
-from descend.terms.constraints import Constraint
-from descend.terms.rounding import sum_error
 from descend.theory.arithmetic import ROUNDING
 
 # The adaptive step's first move is this share of the way that would take the objective to 0.

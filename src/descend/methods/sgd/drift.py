@@ -12,7 +12,7 @@ import numpy as np
 
 from descend.data.matrix import MemoryMatrix
 from descend.kernels.minibatch import add_margins
-from descend.terms.loss_term import LossTerm
+from descend.losses.loss_term import LossTerm
 
 TESTED_ROWS = 200  # at the start of a run, on which the last iterate is tested against the average
 DRIFT_ERRORS = 4  # standard errors by which it must lead. Chance then seldom makes a steady stream forget

@@ -26,8 +26,8 @@ from descend.methods.stochastic.draws import Draws
 from descend.methods.stochastic.inner_loop import NO_AVERAGE, NUMPY_BATCHES, NumPyLoop
 from descend.methods.stochastic.metrics import DiagonalMetric, Metric, column_rates
 from descend.methods.stochastic.oracle import StochasticOracle, oracle_for
+from descend.numerics.arguments import one_of, real, whole
 from descend.problems.problem import Problem
-from descend.terms.arguments import one_of, real, whole
 
 SCHEDULES = ("auto", "constant", *DECAYING, "adaptive")
 OUTPUTS = ("average", "best", "last")

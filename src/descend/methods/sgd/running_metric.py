@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from descend.methods.stochastic.metrics import Metric
+from descend.numerics.rounding import EPSILON
 from descend.problems.problem import Problem
-from descend.terms.rounding import EPSILON
 
 # The radius over the spread. The iterates then forget their place about its square times as fast as their
 # average does, which the average needs to be efficient. With less they stall, and with more they bias it.

@@ -12,7 +12,7 @@ from descend import theory
 from descend.methods.protocol import Promise
 from descend.methods.sgd.constants import RunConstants
 from descend.methods.stochastic.inner_loop import PASS_ROUNDING
-from descend.terms.arguments import real
+from descend.numerics.arguments import real
 from descend.theory.arithmetic import MOST_STEPS
 
 DECAYING = {"1/mk": lambda k: 1 / k, "2/m(k+1)": lambda k: 2 / (k + 1)}

@@ -25,9 +25,9 @@ from descend.data.matrix import MemoryMatrix
 from descend.kernels.ftrl_steps import INVERSE_RATE, LINEAR, MASS, PEAK, Row, State, blend_into, ftrl_steps
 from descend.kernels.lanes import aligned_zeros
 from descend.kernels.threads import LARGEST_SHARE
+from descend.losses.loss_term import LossTerm
 from descend.methods.sgd.drift import DriftTest
-from descend.terms.loss_term import LossTerm
-from descend.terms.penalty import Coordinates
+from descend.penalties.penalty import Coordinates
 
 # In units of the margin. Sparse text does best with more, and nearly noiseless regression with less.
 STEP = 1.5

@@ -18,8 +18,8 @@ from descend.methods.stochastic.inner_loop import NO_AVERAGE, InnerLoop
 from descend.methods.stochastic.metrics import Metric
 from descend.methods.stochastic.oracle import RowOracle
 from descend.objective import Evaluation
-from descend.terms.constraints import Coupling
-from descend.terms.penalty import Coordinates
+from descend.penalties.constraints import Coupling
+from descend.penalties.penalty import Coordinates
 
 # Costs, in units of moving one coefficient in a vectorised loop.
 LAZY_COST = 16  # of catching a coefficient up

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from descend.terms.rounding import OBJECTIVE_NOISE
+from descend.numerics.rounding import OBJECTIVE_NOISE
 
 # Terms are drawn in blocks of a fixed size, so that pauses for the history do not change the stream.
 BLOCK = 2**14

@@ -18,11 +18,11 @@ from descend.methods.newton.line_search import predicted_decrease
 from descend.methods.protocol import Iterate, Run
 from descend.methods.stochastic.draws import Draws
 from descend.methods.stochastic.sample_audit import SampleAudit
+from descend.numerics.rounding import OBJECTIVE_NOISE
 from descend.objective import Evaluation, LinearEvaluation, LinearObjective
 from descend.problems.custom import Expectation
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
-from descend.terms.rounding import OBJECTIVE_NOISE
 
 Gradient = Callable[[np.ndarray], np.ndarray]  # of one batch, at any point
 

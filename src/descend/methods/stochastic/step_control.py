@@ -11,9 +11,9 @@ import numpy as np
 
 from descend.methods.stochastic.inner_loop import InnerLoop
 from descend.methods.stochastic.oracle import RowOracle
+from descend.numerics.rounding import EPSILON, OBJECTIVE_NOISE
 from descend.objective import Evaluation
 from descend.problems.problem import NotFinite
-from descend.terms.rounding import EPSILON, OBJECTIVE_NOISE
 
 FIRST_SCALE = 0.35  # about the 1/3 of SAGA's and Katyusha's theorems
 # Pairs of that ratio's lower limit and the factor on the scale. An exact solve has the ratio 1/2,

@@ -10,7 +10,7 @@ from descend import theory
 from descend.methods.protocol import Promise
 from descend.methods.stochastic.oracle import StochasticOracle
 from descend.methods.svrg.settings import Settings
-from descend.terms.rounding import sum_error
+from descend.numerics.rounding import sum_error
 
 PLAIN_SCALE = 0.1  # the step times L in Johnson and Zhang's example, for a problem without a modulus
 

@@ -31,8 +31,8 @@ from descend.methods.svrg.epochs import SVRGEpochs
 from descend.methods.svrg.hessian_metric import HessianMetric
 from descend.methods.svrg.katyusha import CompiledKatyushaLoop, KatyushaLoop
 from descend.methods.svrg.settings import Settings, filled_in
+from descend.numerics.arguments import one_of, real, whole
 from descend.problems.problem import Problem
-from descend.terms.arguments import one_of, real, whole
 
 SNAPSHOTS = ("last", "random", "average", "loopless")
 SAMPLINGS = ("uniform", "importance", "shuffle")

@@ -35,9 +35,9 @@ class Clusters:
         shares = weights[counted] / weights.sum()
         self.members = sp.csr_array((shares, (cluster, counted)), shape=(self.count, len(weights)))
 
-    def gradient_products(self, slopes: np.ndarray, frame: Standardisation) -> np.ndarray:
+    def gradient_products(self, slopes: np.ndarray, standard: Standardisation) -> np.ndarray:
         """The sum of the outer products of the clusters' gradients, in standardised columns."""
-        members, (centre, scale) = self._times(slopes), frame
+        members, (centre, scale) = self._times(slopes), standard
         total = np.zeros((len(centre) + 1,) * 2)
         for first in range(0, self.count, CLUSTERS_AT_A_TIME):
             sums = self._sums(members[first : first + CLUSTERS_AT_A_TIME])

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from descend.data.block import Block, Point
+from descend.losses.loss_term import LossTerm
+from descend.numerics import maths
 from descend.problems.linear import LinearProblem
-from descend.terms import maths
-from descend.terms.loss_term import LossTerm
 
 SAMPLED_ROWS = 100_000
 # With fewer rows beyond a quantile, its estimate is far from normal.

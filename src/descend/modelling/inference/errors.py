@@ -104,7 +104,7 @@ def _obstacle(problem: LinearProblem) -> str:
 def _with_errors(
     training: Training, result: Result, sandwich: Sandwich, goodness: Goodness, window: Window | None
 ) -> Inferred:
-    contrasts = training.preparation.to_original_units.toarray()
+    contrasts = training.design.to_original_units.toarray()
     kinds = _by_rows(sandwich, goodness, window is None)
     usual = kinds["larger" if "larger" in kinds else "model"].errors(contrasts)
     remarks, withheld = [], np.zeros(len(contrasts), bool)
@@ -163,7 +163,7 @@ def _by_clusters(
     weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
     clusters = Clusters(rows.X, training.keys["cluster"], weights)
     y, z = targets_and_margins(rows, loss, result.coef, result.intercept)
-    gradients = clusters.gradient_products(loss.derivative(y, z), sandwich.frame)
+    gradients = clusters.gradient_products(loss.derivative(y, z), sandwich.standard)
     gradients *= np.divide(clusters.count, clusters.count - 1)
     gradients *= np.divide(goodness.rows - 1, max(goodness.rows - sandwich.parameters, 0))
     curvatures = row_curvatures(loss, y, z, window)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from descend.data.block import Block, Point
+from descend.losses.loss_term import LossTerm
+from descend.modelling.design.summary import fractions
 from descend.modelling.inference.density import Window
 from descend.modelling.predictor import if_finite
-from descend.modelling.preparation.summary import fractions
+from descend.numerics import maths
 from descend.problems.linear import LinearProblem
-from descend.terms import maths
-from descend.terms.loss_term import LossTerm
 
 # Below this, intervals that take the dispersion for 1 still cover 93%.
 HARMLESS_DISPERSION = 1.15

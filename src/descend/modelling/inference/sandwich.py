@@ -16,12 +16,12 @@ import numpy as np
 from descend.data.block import DENSE_PANEL, Block, Point
 from descend.data.matrix import Standardisation
 from descend.linalg.hessian import standardisation, symmetric
+from descend.losses.loss_term import LossTerm
 from descend.modelling.estimability import null_space
 from descend.modelling.inference.density import Window, row_curvatures
 from descend.modelling.inference.goodness import expected_curvatures
+from descend.numerics import maths
 from descend.problems.linear import LinearProblem
-from descend.terms import maths
-from descend.terms.loss_term import LossTerm
 
 # These take a few matrices of this side, which beyond it would cost more than most fits.
 MOST_FEATURES = 1000
@@ -38,9 +38,9 @@ class Sandwich:
         self, problem: LinearProblem, point: Point, mass: float, window: Window | None, dropped: Any = False
     ) -> None:
         """The coefficients of the `dropped` features are taken to be 0."""
-        self.mass, self.frame, self._data = mass, standardisation(problem), problem.data
-        self._arguments = problem.loss, point, self.frame, window
-        (centre, scale), side = self.frame, problem.shape[-1]
+        self.mass, self.standard, self._data = mass, standardisation(problem), problem.data
+        self._arguments = problem.loss, point, self.standard, window
+        (centre, scale), side = self.standard, problem.shape[-1]
         uppers = problem.data.total(_grams, *self._arguments)
         kept = 1.0 - np.append(np.broadcast_to(dropped, len(centre)), False)[:side]
         self.information, hessian, self.row_gradients = (symmetric(own, kept) for own in uppers)
@@ -84,20 +84,20 @@ class Sandwich:
 
     def bias(self, coef: np.ndarray) -> np.ndarray:
         """How far the penalty has moved each coefficient, if the truth is like the estimate."""
-        standardised = np.append(coef / self.frame[1], 0.0)[: len(self.penalty)]
+        standardised = np.append(coef / self.standard[1], 0.0)[: len(self.penalty)]
         return -self._bread @ (self.penalty * standardised)
 
 
 @np.errstate(all="ignore")
 def _grams(
-    block: Block, loss: LossTerm, point: Point, frame: Standardisation, window: Window | None
+    block: Block, loss: LossTerm, point: Point, standard: Standardisation, window: Window | None
 ) -> tuple[Any, ...]:
     y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
     curvatures = row_curvatures(loss, y, z, window)
     expected = window.mean if window else expected_curvatures(loss, y, z)
 
     def gram(factors: Any) -> np.ndarray:
-        return block.matrix.gram(maths.like(block.weights, weights * factors), frame)
+        return block.matrix.gram(maths.like(block.weights, weights * factors), standard)
 
     hessian = gram(curvatures)
     information = hessian if np.array_equal(expected, curvatures) else gram(expected)
@@ -109,7 +109,7 @@ def _jackknifed_gram(
     block: Block,
     loss: LossTerm,
     point: Point,
-    frame: Standardisation,
+    standard: Standardisation,
     window: Window | None,
     root: np.ndarray,
 ) -> np.ndarray:
@@ -120,7 +120,7 @@ def _jackknifed_gram(
     variances = np.concatenate([np.square(maths.to_numpy(own.times(root))).sum(axis=1) for own in panels])
     leverages = np.minimum(weights * curvatures * variances, MOST_LEVERAGE)
     squares = (weights * loss.derivative(y, z) / (1 - leverages)) ** 2
-    return block.matrix.gram(maths.like(block.weights, squares), frame)
+    return block.matrix.gram(maths.like(block.weights, squares), standard)
 
 
 def _pseudo_inverse(matrix: np.ndarray) -> np.ndarray:

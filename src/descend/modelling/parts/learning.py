@@ -1,4 +1,4 @@
-"""Learn one preparation from all the parts: a LIBSVM layout, or a table's columns, scales and categories."""
+"""Learn one design from all the parts: a LIBSVM layout, or a table's columns, scales and categories."""
 
 import functools
 import operator
@@ -14,23 +14,23 @@ from descend.files.opening import read_data
 from descend.files.parts import Part
 from descend.files.tables.spelling import Habits
 from descend.files.text import NoRows
+from descend.modelling.design.categories import Categories
+from descend.modelling.design.kinds import is_quantity
+from descend.modelling.design.learning import usual_spelling
+from descend.modelling.design.numeric import Numeric
+from descend.modelling.design.recipe import Recipe, recipe_for, spelling_of
+from descend.modelling.design.summary import Summary
+from descend.modelling.design.table import TableDesign
+from descend.modelling.design.term import Encoder
 from descend.modelling.options import Setup
 from descend.modelling.parts.streaming import in_order, on_worker
-from descend.modelling.predictor import Preparation
-from descend.modelling.preparation.categories import Categories
-from descend.modelling.preparation.kinds import is_quantity
-from descend.modelling.preparation.learning import usual_spelling
-from descend.modelling.preparation.numeric import Numeric
-from descend.modelling.preparation.recipe import Recipe, recipe_for, spelling_of
-from descend.modelling.preparation.summary import Summary
-from descend.modelling.preparation.table import TablePreparation
-from descend.modelling.preparation.term import Encoder
+from descend.modelling.predictor import Design
 from descend.modelling.reading import layout_of, learn_layout, learn_table, rows_with_targets, summaries_of
 
 
 def learn_from_parts(
     path: Path, parts: Any, setup: Setup
-) -> tuple[Preparation, list[str], dict[str, list[str]], Recipe | None]:
+) -> tuple[Design, list[str], dict[str, list[str]], Recipe | None]:
     """The first part with rows says what kind they all are, and names the columns.
 
     Returns what `learn_table` does, and a table's recipe.
@@ -84,8 +84,8 @@ def _indices(part: Part, setup: Setup) -> _Indices:
     return _Indices(np.unique(source.X.indices))
 
 
-def _reader(recipe: Recipe, as_text: set[str], seen: dict[str, Summary]) -> TablePreparation:
-    """A preparation that only finds and reads the columns, as the learnt one will."""
+def _reader(recipe: Recipe, as_text: set[str], seen: dict[str, Summary]) -> TableDesign:
+    """A design that only finds and reads the columns, as the learnt one will."""
     encoders: list[Encoder] = [
         Categories(n, [], None) if n in as_text else Numeric(n, "", 0, 1, 0, False) for n in recipe.positions
     ]
@@ -94,7 +94,7 @@ def _reader(recipe: Recipe, as_text: set[str], seen: dict[str, Summary]) -> Tabl
         for name, summary in seen.items()
     }
     spelling = usual_spelling(seen, recipe.spelling)
-    return TablePreparation(
+    return TableDesign(
         recipe.columns, recipe.has_header, spelling, recipe.roles, [], encoders, habits, literal=True
     )
 
@@ -110,7 +110,7 @@ class _Summaries:
 
 
 @on_worker
-def _summaries(part: Part, reader: TablePreparation, recipe: Recipe, setup: Setup) -> _Summaries:
+def _summaries(part: Part, reader: TableDesign, recipe: Recipe, setup: Setup) -> _Summaries:
     try:
         source = read_data(part.path, layout_of(setup, reader, part.rows))
     except NoRows:

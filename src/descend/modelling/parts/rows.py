@@ -18,7 +18,7 @@ from descend.modelling import labels
 from descend.modelling.options import Notify, Setup
 from descend.modelling.parts.learning import learn_from_parts
 from descend.modelling.parts.streaming import on_worker, report
-from descend.modelling.predictor import Preparation
+from descend.modelling.predictor import Design
 from descend.modelling.reading import Learnt, check_magnitudes, mass_of, read_prepared, scored_rows
 
 
@@ -68,17 +68,17 @@ class _Labelled:
 
 
 @on_worker
-def _labelled(part: Part, preparation: Preparation, setup: Setup) -> _Labelled | None:
+def _labelled(part: Part, design: Design, setup: Setup) -> _Labelled | None:
     notices: list[str] = []
     try:
-        prepared = read_prepared(part.path, preparation, setup, notices.append, rows=part.rows)
-        data = scored_rows(prepared, preparation, notices.append)
+        prepared = read_prepared(part.path, design, setup, notices.append, rows=part.rows)
+        data = scored_rows(prepared, design, notices.append)
     except NoRows:
         return None
     if data is None and prepared.table is not None:
         return None
     data = data or prepared.data
-    check_magnitudes(data, preparation)
+    check_magnitudes(data, design)
     if labels.are_lists(data.y):
         raise ValueError(f"{part.path} has lists of labels, which need one file that fits in memory")
     own_labels, codes = labels.encode(y := labels.given_labels(data))
@@ -102,12 +102,12 @@ def _piece(part: _Labelled, classes: np.ndarray | None) -> Piece:
 
 
 def read_parts(path: Path, parts: Any, setup: Setup, notify: Notify) -> Learnt:
-    preparation, notes, shrunk, recipe = learn_from_parts(path, parts, setup)
-    chunks = parts.map(_labelled, preparation, setup).kept(spill=True)
+    design, notes, shrunk, recipe = learn_from_parts(path, parts, setup)
+    chunks = parts.map(_labelled, design, setup).kept(spill=True)
     lengths, mass, found, notices = chunks.total(_overview)
     report(notices, notify)
-    X = csr_array((len(found.y), preparation.features))
+    X = csr_array((len(found.y), design.features))
     offset = np.zeros(len(found.y)) if setup.offset else None
     witnesses = Examples(X, found.y, found.weights, offset, _Scattered(path, found.places))
     pieces = functools.partial(chunks.select(np.flatnonzero(lengths)).map, _piece)
-    return Learnt(preparation, witnesses, sum(lengths), mass, notes, recipe, shrunk, pieces=pieces)
+    return Learnt(design, witnesses, sum(lengths), mass, notes, recipe, shrunk, pieces=pieces)

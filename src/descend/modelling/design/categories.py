@@ -1,0 +1,117 @@
+"""A column as an indicator for each of its levels."""
+
+from collections.abc import Iterator
+from typing import ClassVar, Self
+
+import numpy as np
+
+from descend.files.tables.spelling import category_key, read_number
+from descend.files.tables.table import Table
+from descend.files.wording import counted, listing, natural_key
+from descend.modelling.design.kinds import is_numeric, matches_case
+from descend.modelling.design.summary import Summary
+from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, Slot, TermSpec, indicator
+
+# So few levels are each worth reading, however thin. So many are past the limit of standard errors.
+FEW_LEVELS, MOST_LEVELS = 20, 1000
+# With fewer rows, or events, a free level predicts over 1% worse than a shrunk one.
+THIN = 10
+
+
+class Categories(Encoder, frozen=True, tag="categories"):
+    """An indicator for each level but the `baseline`. The level "" stands for a missing cell."""
+
+    levels: list[str]
+    baseline: str | None
+    match_case: bool = False
+    heading: ClassVar[str] = "categories"
+    reads_text: ClassVar[bool] = True
+
+    @classmethod
+    def why_shrunk(cls, summary: Summary, target: Summary) -> str:
+        if len(summary.spellings) <= FEW_LEVELS or not target.mass:
+            return ""
+        sizes = list(summary.categories(True, weighted=True).values())
+        events = np.median(sizes) * _event_share(target) * target.count / target.mass
+        return "categories of many thin levels" if len(sizes) > MOST_LEVELS or round(events) < THIN else ""
+
+    @classmethod
+    def learn(cls, spec: TermSpec, summary: Summary) -> Self | str:
+        match_case = spec.match_case or matches_case(summary)
+        counts = summary.categories(match_case, weighted=True)
+        if summary.spellings.total() < summary.rows:
+            counts[""] = summary.mass - sum(counts.values())
+        if len(counts) == 1 and (spec.intercept or spec.baseline):
+            return "as constant"
+        first = (
+            (
+                summary.first_level
+                or max(
+                    sorted(counts, key=lambda level: (not level, level.casefold())), key=counts.__getitem__
+                )
+            )
+            if spec.baseline
+            else None
+        )
+        return cls(spec.column, [level for level in counts if level != first], first, match_case)
+
+    def describe(self) -> str:
+        return f"{len(self.known):,}"
+
+    @property
+    def features(self) -> int:
+        return len(self.levels)
+
+    @property
+    def known(self) -> list[str]:
+        return self.levels if self.baseline is None else [*self.levels, self.baseline]
+
+    def feature_name(self, feature: int) -> str:
+        level = self.baseline if feature == BASELINE else self.levels[feature]
+        return f"{self.column}={level or MISSING_NAME}"
+
+    def listed(self) -> list[int]:
+        features = [*range(self.features), *[BASELINE] * (self.baseline is not None)]
+        known = self.known
+        return sorted(features, key=lambda k: (not known[k], natural_key(known[k])))
+
+    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot]:
+        column = table.columns[self.column]
+        positions = positions_among(self.known, column.texts, self.match_case)
+        found = column.by_row(positions)
+        if unseen := np.count_nonzero(found < 0):
+            entries = np.unique(column.by_row(np.arange(len(positions)))[found < 0])
+            texts = sorted({column.texts[k] or MISSING_NAME for k in entries})
+            effect = "adds nothing" if self.baseline is None else f"counts as {self.baseline or MISSING_NAME}"
+            notices.append(
+                f"{self.column} has a category never seen in training ({listing(texts)}) "
+                f"in {counted(unseen, 'row')}, where it {effect}"
+            )
+        yield indicator(found, len(self.levels))
+
+
+def _event_share(target: Summary) -> float:
+    """Of the rows whose target is not its usual end, such as 0; or of a class other than the commonest."""
+    if is_numeric(target):
+        return 1 - max(target.end_masses.values(), default=0.0) / target.mass
+    masses = list(target.categories(True, weighted=True).values())
+    return (1 - max(masses) / sum(masses)) / max(len(masses) - 1, 1)
+
+
+def positions_among(levels: list[str], texts: list[str], match_case: bool) -> np.ndarray:
+    """Each text's position, or -1. Failing its key, a number matches in any spelling, as 007 does 7."""
+    exact = {level: k for k, level in enumerate(levels)}
+    positions = np.array([exact.get(text, -1) for text in texts], np.int32)
+    if len(others := np.flatnonzero(positions < 0)):
+        by_key = {category_key(level, match_case): k for k, level in enumerate(levels)}
+        positions[others] = [by_key.get(category_key(texts[k], match_case), -1) for k in others]
+    if (positions < 0).any():
+        by_number = {_as_number(level): k for k, level in enumerate(levels)} | {None: -1}
+        for k in np.flatnonzero(positions < 0):
+            positions[k] = by_number.get(_as_number(texts[k]), -1)
+    return positions
+
+
+def _as_number(text: str) -> tuple[float, str] | None:
+    found = read_number(text, ".") or read_number(text, ",")
+    return found if found and abs(found[0]) < 2**53 else None

@@ -1,0 +1,42 @@
+"""An effect of one column that depends on another."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from descend.files.tables.table import Table
+from descend.modelling.design.term import BASELINE, Encoder, Slot, Term
+
+
+class Interaction(Term, frozen=True):
+    """Each feature of one column times each feature of the other. The model has both alone as well."""
+
+    first: Encoder
+    second: Encoder
+    flexible: ClassVar[bool] = True
+
+    @property
+    def features(self) -> int:
+        return self.first.features * self.second.features
+
+    def feature_name(self, feature: int) -> str:
+        own, other = divmod(feature, self.second.features)
+        return f"{self.first.feature_name(own)}:{self.second.feature_name(other)}"
+
+    def listed(self) -> list[int]:
+        pairs = itertools.product(self.first.listed(), self.second.listed())
+        return [own * self.second.features + other for own, other in pairs if BASELINE not in (own, other)]
+
+    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot]:
+        slots: Any = (factor.encode(table, notices) for factor in (self.first, self.second))
+        for own, other in itertools.product(*slots):
+            yield self._product(own, other)
+
+    def _product(self, own: Slot, other: Slot) -> Slot:
+        def slot(rows: slice) -> tuple[np.ndarray | int, np.ndarray]:
+            (feature, value), (other_feature, other_value) = own(rows), other(rows)
+            return feature * self.second.features + other_feature, value * other_value
+
+        return slot

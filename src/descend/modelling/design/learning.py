@@ -1,0 +1,143 @@
+"""Decide, from the columns' summaries alone, what each column is and how it becomes features."""
+
+import collections
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from descend.files.flags import flag, option_name
+from descend.files.tables.spelling import DATE, Habits, Spelling, as_date, century_around
+from descend.files.wording import Faults
+from descend.modelling.design.categories import Categories
+from descend.modelling.design.kinds import (
+    FEW_CATEGORIES,
+    is_empty,
+    is_identifier,
+    is_numeric,
+    is_quantity,
+    matches_case,
+)
+from descend.modelling.design.numeric import Numeric
+from descend.modelling.design.recipe import Recipe
+from descend.modelling.design.row_numbers import numbers_the_rows
+from descend.modelling.design.summary import Summary
+from descend.modelling.design.table import TableDesign
+from descend.modelling.design.term import Encoder, TermSpec
+
+MAX_CATEGORIES = 500_000
+MAX_CATEGORY_BYTES = 2**24
+
+
+class Choices(NamedTuple):
+    """Beside the design, the columns for each reason."""
+
+    design: TableDesign
+    left_out: dict[str, list[str]]
+    shrunk: dict[str, list[str]]  # in the default model
+
+
+def learn_design(summaries: Mapping[str, Summary], recipe: Recipe) -> Choices:
+    encoders: list[Encoder] = []
+    left_out, shrunk = (collections.defaultdict[str, list[str]](list) for _ in range(2))
+    target, faults, contrast = summaries[recipe.roles.target], Faults(), None
+    # Without a penalty, a full set of indicators would repeat the intercept, or the set before it.
+    has_constant = recipe.intercept
+    for spec in recipe.terms:
+        name, summary = spec.column, summaries[spec.column]
+        if isinstance(kind := _kind(spec, summary, recipe), str):
+            left_out[kind].append(name)
+            continue
+        if spec.by_default and not spec.free:
+            if reason := kind.why_shrunk(summary, target):
+                shrunk[reason].append(name)
+            spec = replace(spec, free=not reason)
+        with faults.noting():
+            encoder = kind.learn(replace(spec, baseline=spec.free and has_constant), summary)
+            if isinstance(encoder, str):
+                left_out[encoder].append(name)
+                continue
+            encoders.append(encoder)
+            if spec.free and kind.sums_to_one and not has_constant:
+                has_constant = True
+                if name in itertools.chain(*recipe.interactions):
+                    contrast = kind.learn(replace(spec, baseline=True), summary)
+    faults.check()
+    _check_categories(encoders)
+    _check_interactions(recipe.interactions, encoders, left_out)
+
+    match_case = recipe.match_case or matches_case(target)
+    labels = [] if is_numeric(target) else list(target.categories(match_case))
+    numeric = [*recipe.roles.names, *(encoder.column for encoder in encoders if not encoder.reads_text)]
+    design = TableDesign(
+        recipe.columns,
+        recipe.has_header,
+        usual_spelling(summaries, recipe.spelling),
+        recipe.roles,
+        labels,
+        encoders,
+        {name: own for name in numeric if (own := _habits(summaries[name])) != Habits()},
+        match_case,
+        rates=recipe.rates,
+        interactions=recipe.interactions,
+        literal=True,
+        contrast=contrast if isinstance(contrast, Encoder) else None,
+    )
+    return Choices(design, left_out, shrunk)
+
+
+def _kind(spec: TermSpec, summary: Summary, recipe: Recipe) -> type[Encoder] | str:
+    """Of the column's term, or why it has none."""
+    if is_empty(summary) and not (spec.kind is Categories and summary.spellings):
+        return "as empty"
+    if spec.kind:
+        return spec.kind
+    has_name, is_alone = spec.column not in recipe.unnamed, len(recipe.terms) == 1
+    if not spec.named and numbers_the_rows(spec.column, summary, has_name, is_alone):
+        return f"as row numbers ({flag('numeric')} keeps them)"
+    if is_quantity(summary):
+        return Numeric
+    are_groups = len(summary.spellings) <= FEW_CATEGORIES and summary.count >= 2 * summary.rows
+    if is_identifier(summary) and not are_groups:
+        return f"as identifiers or free text ({flag('categorical')} or {flag('text')} keeps them)"
+    return Categories
+
+
+def usual_spelling(summaries: Mapping[str, Summary], given: Spelling) -> Spelling:
+    """For a column whose training cells showed no habit of their own. A decimal point goes without saying."""
+    shown = {summary.habits for summary in summaries.values() if not summary.guessed}
+    orders = {habits.dates for habits in shown} - {""}
+    decimal = given.decimal or ("," if any(habits.decimal == "," for habits in shown) else "")
+    return Spelling(decimal, given.dates or (orders.pop() if len(orders) == 1 else ""), given.missing)
+
+
+def _habits(summary: Summary) -> Habits:
+    """A column of full dates settles the century of later two-digit years too."""
+    if summary.unit == DATE and (first := as_date(summary.smallest)) and (last := as_date(summary.largest)):
+        return summary.habits | Habits(first_year=century_around(first.year, last.year))
+    return summary.habits | Habits(largest_share=summary.largest_share)
+
+
+def _check_categories(encoders: list[Encoder]) -> None:
+    levels = {encoder.column: encoder.levels for encoder in encoders if isinstance(encoder, Categories)}
+    count, size = sum(map(len, levels.values())), sum(len("".join(own).encode()) for own in levels.values())
+    if count > MAX_CATEGORIES or size > MAX_CATEGORY_BYTES:
+        most = max(levels, key=lambda name: len(levels[name]))
+        raise ValueError(
+            f"the table has {count:,} categories, above the limit of {MAX_CATEGORIES:,} or of "
+            f"{MAX_CATEGORY_BYTES >> 20} MiB of text; {flag('drop', most)}, which has {len(levels[most]):,}"
+        )
+
+
+def _check_interactions(
+    pairs: list[tuple[str, str]], encoders: list[Encoder], left_out: Mapping[str, list[str]]
+) -> None:
+    reasons = {name: why for why, names in left_out.items() for name in names}
+    features = {encoder.column: encoder.features for encoder in encoders}
+    for name in itertools.chain(*pairs):
+        if name in reasons:
+            raise ValueError(f"{option_name('interact')}: {name!r} is left out, {reasons[name]}")
+    if (count := sum(features[a] * features[b] for a, b in pairs)) > MAX_CATEGORIES:
+        raise ValueError(
+            f"{flag('interact')} gives {count:,} features, above the limit of {MAX_CATEGORIES:,}"
+        )

@@ -1,0 +1,58 @@
+"""New cells in the terms of training, where two sources write the same thing in different ways."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from descend.files.tables.column import Column
+from descend.files.tables.spelling import LARGEST_RATIO, MISSING, Habits, category_key
+from descend.files.wording import label_text
+from descend.modelling.design.categories import positions_among
+
+AS_DIGITS = {"false": "0", "true": "1"}
+AS_BOOLEANS = {digit: word for word, digit in AS_DIGITS.items()}
+# New rows may pass the largest share of training by this factor. A lost % sign gives a factor of 100.
+HEADROOM = 2
+
+
+def as_levels(column: Column, levels: list[str], match_case: bool) -> Column:
+    """A word such as NA is a level if training had that level. Otherwise it is a missing cell."""
+    if column.declared and match_case:
+        return column
+    texts = list(column.texts)
+    if words := [k for k, text in enumerate(texts) if text and text.casefold() in MISSING]:
+        for k in np.compress(positions_among(levels, [texts[k] for k in words], match_case) < 0, words):
+            texts[k] = ""
+    return replace(column, texts=texts)
+
+
+def as_flags(column: Column, levels: list[str]) -> Column:
+    """0 and 1 where training had booleans, and the reverse."""
+    for synonyms in (AS_DIGITS, AS_BOOLEANS):
+        if all(not level or category_key(level) in synonyms.values() for level in levels):
+            return replace(column, texts=[synonyms.get(category_key(text), text) for text in column.texts])
+    return column
+
+
+def as_quantity(column: Column, known: Habits) -> Column:
+    """Booleans may stand for shares. A % sign that has come or gone is a doubt, unless the sizes agree."""
+    largest = math.inf if known.largest_share is None else known.largest_share
+    if largest <= 1 and column.codes is not None:
+        flags = np.array([AS_DIGITS.get(text.casefold(), "nan") for text in column.texts], float)
+        column = replace(column, values=np.where(np.isnan(flags), column.values, flags))
+    if column.doubt or column.habits.percent == known.percent or np.isnan(column.values).all():
+        return column
+    entry = int(np.nanargmax(np.abs(column.values)))
+    size = abs(column.values[entry])
+    if known.percent and size > HEADROOM * largest:
+        cause = "has no % sign, but the cells of training had; write it with the sign, as in 25%"
+    elif not known.percent and 0 < 100 * size <= largest * (HEADROOM if largest <= 1 else LARGEST_RATIO):
+        cause = "has a % sign, but the cells of training had none; write it as they were"
+    else:
+        return column
+    if column.codes is None:  # a doubt quotes a text
+        values, codes = np.unique(column.values, return_inverse=True)
+        texts = ["" if np.isnan(value) else label_text(value) for value in values.tolist()]
+        column, entry = replace(column, values=values, texts=texts, codes=codes), int(codes[entry])
+    return replace(column, doubt=(entry, cause))

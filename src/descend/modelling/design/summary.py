@@ -1,0 +1,217 @@
+"""All that a design is learnt from. Each figure can be merged over the parts of a table."""
+
+import collections
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from descend.files.tables.column import Column
+from descend.files.tables.spelling import LARGEST_RATIO, Habits, category_key, century_of
+
+# Each part's percentiles give the whole's to within a percent, and one part's quartiles exactly.
+SAMPLED = np.linspace(0, 1, 101)
+# Numbers count as all different if this share are, since a row may have been entered twice.
+DISTINCT = 0.98
+
+
+@dataclass(frozen=True)
+class Summary:
+    rows: int
+    numbers: int  # cells with a number, a date or a duration
+    words: int
+    unit: str
+    habits: Habits
+    guessed: bool
+    short_years: frozenset[int]
+    # Of the numbers:
+    mean: float  # weighted, like the deviation
+    deviation: float
+    smallest: float
+    largest: float
+    distinct_whole: bool  # within each part
+    # Of a column that was read as text: the rows with each spelling, and the spellings that are words.
+    spellings: collections.Counter[str]
+    word_spellings: frozenset[str]
+    # Sums of weights: of all rows, of those with a number, and for each spelling, with "" for missing.
+    mass: float
+    fractional_weights: bool
+    number_mass: float
+    masses: collections.Counter[str]
+    end_masses: collections.Counter[float]  # and for each part's smallest and largest number
+    declared: bool  # see `Column`
+    order: tuple[str, ...]
+    logged: bool
+    overlapping: bool = False  # the ranges of some parts' numbers
+    # If they were asked for: evenly spaced order statistics, with the weight that each stands for.
+    sample: tuple[tuple[float, float], ...] = ()
+
+    @property
+    def missing(self) -> int:
+        """As a column of numbers, in which a dash is missing too."""
+        return self.rows - self.numbers - self.words
+
+    @property
+    def count(self) -> float:
+        """Of the rows. Whole weights repeat them, and others only compare them."""
+        return self.rows if self.fractional_weights else self.mass
+
+    @property
+    def first_level(self) -> str | None:
+        """The first that occurs, of an ordered category."""
+        return next((level for level in self.order if level in self.spellings), None)
+
+    @property
+    def largest_share(self) -> float | None:
+        """See `Habits`."""
+        if not self.numbers or self.unit:
+            return None
+        size = float(np.exp(self.largest)) if self.logged else max(-self.smallest, self.largest)
+        return size if self.habits.percent or size <= LARGEST_RATIO else None
+
+    def __add__(self, other: "Summary") -> "Summary":
+        """The summary of both parts' rows."""
+        numbers, number_mass = self.numbers + other.numbers, self.number_mass + other.number_mass
+        own, theirs = (
+            part.number_mass / number_mass if number_mass else part.numbers / (numbers or 1)
+            for part in (self, other)
+        )
+        spreads = (own**0.5 * self.deviation, theirs**0.5 * other.deviation)
+        apart = self.largest < other.smallest or other.largest < self.smallest
+        surer, other_way = sorted((self, other), key=lambda summary: summary.guessed)
+        years = self.short_years | other.short_years
+        return Summary(
+            self.rows + other.rows,
+            numbers,
+            self.words + other.words,
+            self.unit or other.unit,
+            replace(surer.habits | other_way.habits, first_year=century_of(years)),
+            surer.guessed,
+            years,
+            own * self.mean + theirs * other.mean,
+            math.hypot(*spreads, (own * theirs) ** 0.5 * (self.mean - other.mean)),
+            min(self.smallest, other.smallest),
+            max(self.largest, other.largest),
+            self.distinct_whole and other.distinct_whole,
+            self.spellings + other.spellings,
+            self.word_spellings | other.word_spellings,
+            self.mass + other.mass,
+            self.fractional_weights or other.fractional_weights,
+            number_mass,
+            self.masses + other.masses,
+            self.end_masses + other.end_masses,
+            self.declared or other.declared,
+            _in_order(self.order, other.order),
+            self.logged,
+            self.overlapping or other.overlapping or not apart,
+            self.sample + other.sample,
+        )
+
+    def quantiles(self, shares: Sequence[float]) -> np.ndarray:
+        values, weights = np.transpose(self.sample)
+        return np.quantile(values, shares, method="inverted_cdf", weights=weights if weights.any() else None)
+
+    def categories(self, match_case: bool, weighted: bool = False) -> dict[str, float]:
+        """Each category's rows, or their weight, under its commonest spelling, in the order of the keys."""
+        totals: collections.Counter[str] = collections.Counter()
+        shown: dict[str, str] = {}
+        for text, rows in sorted(self.spellings.items(), key=lambda item: (-item[1], item[0])):
+            key = text if self.declared else category_key(text, match_case)
+            totals[key] += self.masses[text] if weighted else rows
+            shown.setdefault(key, text)
+        return {shown[key]: totals[key] for key in sorted(totals)}
+
+
+def _in_order(levels: tuple[str, ...], others: tuple[str, ...]) -> tuple[str, ...]:
+    """A part may declare only the levels that it has. A new one goes before the next that both have."""
+    known, before, waiting = set(levels), {}, list[str]()
+    for level in others:
+        if level in known:
+            before[level], waiting = waiting, []
+        else:
+            waiting.append(level)
+    return (*(own for level in levels for own in (*before.get(level, ()), level)), *waiting)
+
+
+def summarise(column: Column, quantiles: bool = False, weights: np.ndarray | None = None) -> Summary:
+    """`weights` has one for each row. The counts of rows, and the range, take no notice of them."""
+    rows, present = len(column.values if column.codes is None else column.codes), ~np.isnan(column.values)
+    values, own = column.by_row(column.values) if present.any() else np.empty(0), weights
+    if not present.all():
+        is_number = column.by_row(present)
+        values, own = values[is_number] if len(values) else values, None if own is None else own[is_number]
+    mass = float(rows if weights is None else weights.sum())
+    number_mass = float(len(values) if own is None else own.sum())
+    own = own if number_mass else None
+
+    spellings, words = collections.Counter[str](), frozenset[str]()
+    if column.codes is None:
+        masses = _by_text(
+            [""], np.array([rows - len(values) if weights is None else weights[~present].sum()])
+        )
+    else:
+        counts = np.bincount(column.codes, minlength=len(column.texts))
+        spellings = _by_text(column.texts, counts)
+        if weights is None:
+            masses = spellings.copy()
+        else:
+            masses = _by_text(column.texts, np.bincount(column.codes, weights, len(column.texts)))
+        del spellings[""]
+        words = frozenset(column.texts[k] for k in np.flatnonzero(column.is_word & (counts > 0)))
+    moments = _moments(values, own) if len(values) else (0.0, 0.0, math.inf, -math.inf, False)
+    sample = []
+    if quantiles and len(values):
+        sample = np.quantile(values, SAMPLED, method="inverted_cdf", weights=own).tolist()
+    return Summary(
+        rows,
+        len(values),
+        sum(spellings[word] for word in words),
+        column.unit,
+        column.habits,
+        column.guessed,
+        column.short_years,
+        *moments,
+        spellings,
+        words,
+        mass,
+        weights is not None and fractions(weights) > 0,
+        number_mass,
+        masses,
+        collections.Counter({end: _mass(values == end, own) for end in moments[2:4]}),
+        column.declared,
+        column.order,
+        column.logged,
+        sample=tuple((value, number_mass / len(sample)) for value in sample),
+    )
+
+
+def fractions(values: np.ndarray) -> int:
+    """How many are not whole numbers, beyond rounding."""
+    return int(np.count_nonzero(np.abs(values - np.rint(values)) > 1e-9 * np.abs(values)))
+
+
+def _mass(chosen: np.ndarray, weights: np.ndarray | None) -> float:
+    return float(np.count_nonzero(chosen) if weights is None else weights[chosen].sum())
+
+
+def _by_text(texts: list[str], amounts: np.ndarray) -> collections.Counter[str]:
+    totals: collections.Counter[str] = collections.Counter()
+    for text, amount in zip(texts, amounts.tolist(), strict=True):
+        if amount:
+            totals[text] += amount
+    return totals
+
+
+def _moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float, float, float, bool]:
+    smallest, largest = float(values.min()), float(values.max())
+    size = 2.0 ** (math.frexp(max(-smallest, largest))[1] - 1)  # so that no square overflows or vanishes
+    scaled = values / size
+    steps = DISTINCT * (len(values) - 1)
+    whole = largest - smallest >= steps and bool((values == np.round(values)).all())
+    distinct = whole and bool(np.count_nonzero(np.diff(np.sort(values))) >= steps)
+    mean = float(np.average(scaled, weights=weights))
+    scaled -= mean
+    deviation = math.sqrt(np.average(np.square(scaled, out=scaled), weights=weights))
+    return size * mean, size * deviation, smallest, largest, distinct

@@ -1,0 +1,99 @@
+"""What every term of a table's model provides. A term is a run of features with one origin."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from msgspec import Struct
+from scipy.sparse import csr_array
+
+from descend.files.tables.table import Table
+from descend.modelling.design.summary import Summary
+
+# Gives one entry for each of some rows: its feature, counted within the term's own, and its value.
+Slot = Callable[[slice], tuple[np.ndarray | int, np.ndarray]]
+# In place of a feature: the level or bin that has none, and that the others are measured from.
+BASELINE = -1
+MISSING_NAME = "(missing)"
+
+
+class Term(Struct, frozen=True, tag_field="kind"):
+    grouped: ClassVar[bool] = True  # under the group lasso, its features stand or fall together
+    flexible: ClassVar[bool] = False  # a feature may rest on very few rows, and still reach new ones
+
+    @property
+    def features(self) -> int:
+        raise NotImplementedError
+
+    def feature_name(self, feature: int) -> str:
+        raise NotImplementedError
+
+    def listed(self) -> list[int]:
+        """Its features, and any baseline, in the order in which people expect them."""
+        return list(range(self.features))
+
+    def standardisation(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each feature is its value in the original units times the first of these, plus the second."""
+        return np.ones(self.features), np.zeros(self.features)
+
+    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot | csr_array]:
+        """A slot for each entry that a row has or, if rows differ in their number, a matrix."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class TermSpec:
+    """All that is settled about one column's term before its cells are seen."""
+
+    column: str
+    kind: type["Encoder"] | None  # None leaves it to the cells
+    values: tuple[Any, ...]  # from `Encoder.checked_values`
+    named: bool  # by some option, so that it is not taken for row numbers
+    logged: bool
+    match_case: bool
+    standardize: bool
+    intercept: bool  # the model has one
+    free: bool  # of any penalty
+    by_default: bool = False  # the user gave no penalty
+    baseline: bool = False  # its features would otherwise repeat the intercept, or an earlier term
+
+
+class Encoder(Term, frozen=True):
+    """A term of one column. Its fields are what a model file stores of it."""
+
+    column: str
+    heading: ClassVar[str] = ""  # of its kind, in the notes on what was chosen
+    reads_text: ClassVar[bool] = False
+    needs_quantiles: ClassVar[bool] = False
+    sums_to_one: ClassVar[bool] = True  # in each row, unless it has a baseline
+    modifiers: ClassVar[tuple[str, ...]] = ("unpenalised", "interact")  # the options that may name it too
+
+    @classmethod
+    def checked_values(cls, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """What the user gave with the column."""
+        return values
+
+    @classmethod
+    def why_shrunk(cls, summary: Summary, target: Summary) -> str:
+        """In the default model. Without a reason, the term starts free."""
+        return ""
+
+    @classmethod
+    def learn(cls, spec: TermSpec, summary: Summary) -> Self | str:
+        """The term, or why the column is left out."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        """Its size, under its `heading`."""
+        return f"{self.features:,}"
+
+    def is_valid(self) -> bool:
+        """Whether fields that a file gave are consistent."""
+        return True
+
+
+def indicator(found: np.ndarray, features: int) -> Slot:
+    """A row whose position is not that of a feature gets a 0."""
+    has_feature = (found >= 0) & (found < features)
+    return lambda rows: (found[rows] * has_feature[rows], has_feature[rows])

@@ -1,0 +1,1 @@
+"""Elementary functions for any kind of array, limits of rounding, and checks of numeric arguments."""

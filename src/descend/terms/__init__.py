@@ -1,1 +1,0 @@
-"""Losses, penalties and constraints."""
