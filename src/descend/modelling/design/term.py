@@ -33,6 +33,10 @@ class Term(Struct, frozen=True, tag_field="kind"):
         """Its features, and any baseline, in the order in which people expect them."""
         return list(range(self.features))
 
+    def blocks(self) -> np.ndarray:
+        """For each feature, the number of its block, whose one l2 REML chooses; or -1 if it starts free."""
+        return np.full(self.features, -1)
+
     def standardisation(self) -> tuple[np.ndarray, np.ndarray]:
         """Each feature is its value in the original units times the first of these, plus the second."""
         return np.ones(self.features), np.zeros(self.features)
