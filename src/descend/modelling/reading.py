@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from descend.data.checks import LARGEST_VALUE
+from descend.data.column_blocks import Codes, ColumnBlocks
 from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.opening import read_data
@@ -23,6 +24,7 @@ from descend.modelling.design.describing import describe_choices
 from descend.modelling.design.kinds import is_identifier, is_numeric
 from descend.modelling.design.learning import learn_design
 from descend.modelling.design.libsvm import LibsvmLayout
+from descend.modelling.design.matrix import expanded
 from descend.modelling.design.recipe import ROLES, Recipe, recipe_for, spelling_of
 from descend.modelling.design.row_numbers import check_unrelated, numbers_the_rows
 from descend.modelling.design.summary import Summary, summarise
@@ -173,12 +175,20 @@ def scored_rows(prepared: Prepared, design: Design, notify: Notify) -> Examples 
 
 def check_magnitudes(data: Examples, design: Design) -> None:
     """The problem would refuse these too, but not by their place in the file."""
-    values = data.X if isinstance(data.X, np.ndarray) else data.X.data
-    if max(values.max(initial=0), -values.min(initial=0)) > LARGEST_VALUE:
-        entries = coo_array(data.X)
+    if _largest(data.X) > LARGEST_VALUE:
+        entries = coo_array(expanded(data.X))
         k = np.abs(entries.data).argmax()
         cause = f"{entries.data[k]:g} is beyond the limit of {LARGEST_VALUE:g}"
         raise data.places.error(entries.row[k], f"{cause}, in feature {design.feature_name(entries.col[k])}")
+
+
+def _largest(X: Any) -> float:
+    if isinstance(X, ColumnBlocks):
+        return max(map(_largest, X.blocks))
+    if isinstance(X, Codes):
+        return 1.0 if X.table is None else _largest(X.table)
+    values = X if isinstance(X, np.ndarray) else X.data
+    return max(values.max(initial=0), -values.min(initial=0))
 
 
 def _labelled(design: TableDesign, table: Table, setup: Setup, notify: Notify) -> Examples:

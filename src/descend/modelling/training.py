@@ -17,6 +17,7 @@ from descend.losses.deviances import Poisson
 from descend.losses.loss_term import LossTerm
 from descend.losses.named import named_loss
 from descend.modelling import labels
+from descend.modelling.design.matrix import expanded
 from descend.modelling.design.table import TableDesign
 from descend.modelling.model import Model
 from descend.modelling.model_file import MAX_COEFFICIENTS
@@ -228,7 +229,7 @@ def _placed(X: Any, device: str | None) -> Any:
         return X
     from descend.data.tensors import on_device
 
-    return on_device(X, device)
+    return on_device(expanded(X), device)
 
 
 def _target(data: Examples, loss: LossTerm) -> tuple[np.ndarray | None, np.ndarray]:

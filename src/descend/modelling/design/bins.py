@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from msgspec import Meta
 
+from descend.data.column_blocks import Codes
 from descend.files.flags import flag, option_name
 from descend.files.tables.spelling import (
     FIRST_DAY,
@@ -19,7 +20,7 @@ from descend.files.tables.table import Table
 from descend.files.wording import counted
 from descend.modelling.design.numeric import is_rising, numbers_in
 from descend.modelling.design.summary import Summary
-from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, Slot, TermSpec, indicator
+from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, TermSpec
 
 
 class Bins(Encoder, frozen=True, tag="bins"):
@@ -74,7 +75,7 @@ class Bins(Encoder, frozen=True, tag="bins"):
     def listed(self) -> list[int]:
         return [BASELINE] * self.has_baseline + super().listed()
 
-    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot]:
+    def encode(self, table: Table, notices: list[str]) -> Iterator[Codes]:
         values = numbers_in(self.unit, table, self.column)
         missing = np.isnan(values)
         found = np.searchsorted(self.edges, values, side="right") - self.has_baseline
@@ -82,7 +83,7 @@ class Bins(Encoder, frozen=True, tag="bins"):
         if missing.any() and not self.flagged:
             effect = f"counts as {self.feature_name(BASELINE)}" if self.has_baseline else "is in no bin"
             notices.append(f"{self.column} is missing in {counted(missing.sum(), 'row')}, where it {effect}")
-        yield indicator(found, self.features)
+        yield Codes(found, self.features)
 
 
 def _edge(text: str) -> float:

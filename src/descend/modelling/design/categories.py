@@ -5,12 +5,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from descend.data.column_blocks import Codes
 from descend.files.tables.spelling import category_key, read_number
 from descend.files.tables.table import Table
 from descend.files.wording import counted, listing, natural_key
 from descend.modelling.design.kinds import is_numeric, matches_case
 from descend.modelling.design.summary import Summary
-from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, Slot, TermSpec, indicator
+from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, TermSpec
 
 # So few levels are each worth reading, however thin. So many are past the limit of standard errors.
 FEW_LEVELS, MOST_LEVELS = 20, 1000
@@ -75,7 +76,7 @@ class Categories(Encoder, frozen=True, tag="categories"):
         known = self.known
         return sorted(features, key=lambda k: (not known[k], natural_key(known[k])))
 
-    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot]:
+    def encode(self, table: Table, notices: list[str]) -> Iterator[Codes]:
         column = table.columns[self.column]
         positions = positions_among(self.known, column.texts, self.match_case)
         found = column.by_row(positions)
@@ -87,7 +88,8 @@ class Categories(Encoder, frozen=True, tag="categories"):
                 f"{self.column} has a category never seen in training ({listing(texts)}) "
                 f"in {counted(unseen, 'row')}, where it {effect}"
             )
-        yield indicator(found, len(self.levels))
+        found[found == self.features] = BASELINE
+        yield Codes(found, self.features)
 
 
 def _event_share(target: Summary) -> float:

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from descend.data.column_blocks import Codes
 from descend.files.tables.table import Table
-from descend.modelling.design.term import BASELINE, Encoder, Slot, Term
+from descend.modelling.design.term import BASELINE, Encoder, Slot, Term, slots_of
 
 
 class Interaction(Term, frozen=True):
@@ -29,10 +30,16 @@ class Interaction(Term, frozen=True):
         pairs = itertools.product(self.first.listed(), self.second.listed())
         return [own * self.second.features + other for own, other in pairs if BASELINE not in (own, other)]
 
-    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot]:
-        slots: Any = (factor.encode(table, notices) for factor in (self.first, self.second))
-        for own, other in itertools.product(*slots):
-            yield self._product(own, other)
+    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot | Codes]:
+        factors: Any = [list(factor.encode(table, notices)) for factor in (self.first, self.second)]
+        if all(map(_is_one_hot, factors)):
+            own, other = (parts[0].codes for parts in factors)
+            yield Codes(
+                np.where((own < 0) | (other < 0), -1, own * self.second.features + other), self.features
+            )
+            return
+        slots = ([slot for part in parts for slot in slots_of(part)] for parts in factors)
+        yield from itertools.starmap(self._product, itertools.product(*slots))
 
     def _product(self, own: Slot, other: Slot) -> Slot:
         def slot(rows: slice) -> tuple[np.ndarray | int, np.ndarray]:
@@ -40,3 +47,7 @@ class Interaction(Term, frozen=True):
             return feature * self.second.features + other_feature, value * other_value
 
         return slot
+
+
+def _is_one_hot(parts: list[Slot | Codes]) -> bool:
+    return len(parts) == 1 and isinstance(parts[0], Codes) and parts[0].table is None

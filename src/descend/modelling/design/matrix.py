@@ -1,17 +1,16 @@
-"""Put the terms' entries together as the rows of a matrix."""
+"""Put the terms' entries together as a matrix, in which categories stay codes."""
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
+from descend.data.column_blocks import ColumnBlocks
 from descend.files.tables.table import Table
 from descend.files.wording import Faults
 from descend.kernels.threads import parallel_map, shares
-from descend.modelling.design.term import Slot, Term
+from descend.modelling.design.term import Slot, Term, slots_of
 
 # Up to this many features for each entry of a row, a dense matrix is the faster and no larger.
 DENSE_RATIO = 1.5
@@ -20,19 +19,34 @@ BLOCK_ENTRIES, FEWEST_BLOCK_ROWS = 2**17, 2048
 
 
 def feature_matrix(terms: Sequence[Term], table: Table, notices: list[str]) -> Any:
-    """Dense or CSR, by the terms alone."""
-    slots, matrices, width, faults = list[Any](), list[Any](), 0, Faults()
+    """An array or `ColumnBlocks`, by the terms alone."""
+    parts, width, faults = list[tuple[int, Any]](), 0, Faults()
     for term in terms:
         with faults.noting():
-            for entries in term.encode(table, notices):
-                (slots if callable(entries) else matrices).append((width, entries))
+            parts += ((width, part) for part in term.encode(table, notices))
         width += term.features
     faults.check()
-    shape = len(table.places), width
-    parts = [csr_array((X.data, X.indices + first, X.indptr), shape=shape) for first, X in matrices]
-    if not parts:
-        return _from_slots(slots, shape)
-    return functools.reduce(operator.add, parts + ([csr_array(_from_slots(slots, shape))] if slots else []))
+    rows = len(table.places)
+    if width <= DENSE_RATIO * len(parts) and not any(issparse(part) for _, part in parts):
+        return _from_slots([(first, slot) for first, part in parts for slot in slots_of(part)], (rows, width))
+
+    blocks, slots, start = list[Any](), list[tuple[int, Slot]](), 0
+    for first, part in parts:
+        if callable(part):
+            slots.append((first - start, part))
+            continue
+        if slots:
+            blocks.append(_from_slots(slots, (rows, first - start)))
+        blocks.append(part)
+        slots, start = [], first + part.shape[1]
+    if slots:
+        blocks.append(_from_slots(slots, (rows, width - start)))
+    return ColumnBlocks(blocks)
+
+
+def expanded(X: Any) -> Any:
+    """As a NumPy or SciPy matrix."""
+    return X.tocsr() if isinstance(X, ColumnBlocks) else X
 
 
 def _from_slots(slots: list[tuple[int, Slot]], shape: tuple[int, int]) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 from scipy.sparse import csr_array
 
+from descend.data.column_blocks import Codes
 from descend.files.tables.table import Table
 from descend.modelling.design.summary import Summary
 
@@ -41,8 +42,8 @@ class Term(Struct, frozen=True, tag_field="kind"):
         """Each feature is its value in the original units times the first of these, plus the second."""
         return np.ones(self.features), np.zeros(self.features)
 
-    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot | csr_array]:
-        """A slot for each entry that a row has or, if rows differ in their number, a matrix."""
+    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot | Codes | csr_array]:
+        """Perhaps codes or a sparse matrix, for its first features. Then a slot for each other entry."""
         raise NotImplementedError
 
 
@@ -97,7 +98,14 @@ class Encoder(Term, frozen=True):
         return True
 
 
-def indicator(found: np.ndarray, features: int) -> Slot:
-    """A row whose position is not that of a feature gets a 0."""
-    has_feature = (found >= 0) & (found < features)
-    return lambda rows: (found[rows] * has_feature[rows], has_feature[rows])
+def slots_of(part: Slot | Codes) -> list[Slot]:
+    if not isinstance(part, Codes):
+        return [part]
+    codes, counted = np.maximum(part.codes, 0), part.codes >= 0
+    if part.table is None:
+        return [lambda rows: (codes[rows], counted[rows])]
+
+    def slot(feature: int, values: np.ndarray) -> Slot:
+        return lambda rows: (feature, values[codes[rows]] * counted[rows])
+
+    return [slot(*column) for column in enumerate(part.table.T)]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from descend.modelling.design.matrix import expanded
 from descend.modelling.estimability import EVENTS_PER_PARAMETER, event_share, involved, separating_directions
 from descend.modelling.inference.clusters import Clusters
 from descend.modelling.inference.density import Window, row_curvatures, window_of
@@ -161,7 +162,7 @@ def _by_clusters(
     rows, loss = training.examples, training.problem.loss
     assert rows is not None
     weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
-    clusters = Clusters(rows.X, training.keys["cluster"], weights)
+    clusters = Clusters(expanded(rows.X), training.keys["cluster"], weights)
     y, z = targets_and_margins(rows, loss, result.coef, result.intercept)
     gradients = clusters.gradient_products(loss.derivative(y, z), sandwich.standard)
     gradients *= np.divide(clusters.count, clusters.count - 1)

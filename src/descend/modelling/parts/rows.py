@@ -15,6 +15,7 @@ from descend.files.examples import Examples, Places
 from descend.files.parts import Part
 from descend.files.text import NoRows
 from descend.modelling import labels
+from descend.modelling.design.matrix import expanded
 from descend.modelling.options import Notify, Setup
 from descend.modelling.parts.learning import learn_from_parts
 from descend.modelling.parts.streaming import on_worker, report
@@ -85,7 +86,7 @@ def _labelled(part: Part, design: Design, setup: Setup) -> _Labelled | None:
     rows, places = _telling_rows(y, codes), data.places
     spelt = np.array([places.name(row) for row in rows], object)
     witnesses = _Witnesses(y[rows], spelt, _shared_weights(codes, data.weights, rows))
-    return _Labelled(replace(data, y=codes), own_labels, witnesses, notices)
+    return _Labelled(replace(data, X=expanded(data.X), y=codes), own_labels, witnesses, notices)
 
 
 def _overview(part: _Labelled | None) -> tuple[list[int], float, _Witnesses, list[str]]:
