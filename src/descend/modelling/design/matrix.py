@@ -19,7 +19,7 @@ BLOCK_ENTRIES, FEWEST_BLOCK_ROWS = 2**17, 2048
 
 
 def feature_matrix(terms: Sequence[Term], table: Table, notices: list[str]) -> Any:
-    """An array or `ColumnBlocks`, by the terms alone."""
+    """Dense, CSR or `ColumnBlocks`, by the terms alone."""
     parts, width, faults = list[tuple[int, Any]](), 0, Faults()
     for term in terms:
         with faults.noting():
@@ -41,7 +41,9 @@ def feature_matrix(terms: Sequence[Term], table: Table, notices: list[str]) -> A
         slots, start = [], first + part.shape[1]
     if slots:
         blocks.append(_from_slots(slots, (rows, width - start)))
-    return ColumnBlocks(blocks)
+    if len(blocks) == 1 and not isinstance(blocks[0], Codes):
+        return blocks[0]
+    return np.hstack(blocks) if all(isinstance(own, np.ndarray) for own in blocks) else ColumnBlocks(blocks)
 
 
 def expanded(X: Any) -> Any:

@@ -42,8 +42,8 @@ class Term(Struct, frozen=True, tag_field="kind"):
         """Each feature is its value in the original units times the first of these, plus the second."""
         return np.ones(self.features), np.zeros(self.features)
 
-    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot | Codes | csr_array]:
-        """Perhaps codes or a sparse matrix, for its first features. Then a slot for each other entry."""
+    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot | Codes | np.ndarray | csr_array]:
+        """Perhaps codes or a matrix, for its first features. Then a slot for each other entry."""
         raise NotImplementedError
 
 
@@ -98,9 +98,11 @@ class Encoder(Term, frozen=True):
         return True
 
 
-def slots_of(part: Slot | Codes) -> list[Slot]:
-    if not isinstance(part, Codes):
+def slots_of(part: Slot | Codes | np.ndarray) -> list[Slot]:
+    if callable(part):
         return [part]
+    if isinstance(part, np.ndarray):
+        part = Codes(np.arange(len(part)), len(part), part)
     codes, counted = np.maximum(part.codes, 0), part.codes >= 0
     if part.table is None:
         return [lambda rows: (codes[rows], counted[rows])]
