@@ -22,6 +22,7 @@ from descend.certificate.dependence import ColumnBasis, relations_hold
 from descend.certificate.dual_point import DualPoint
 from descend.certificate.levels import LevelBasis
 from descend.data.block import Block, Point, by_row, pair_weights
+from descend.data.categories import among
 from descend.data.matrix import Matrix, Standardisation
 from descend.linalg.costs import affordable
 from descend.linalg.hessian import Hessian, coupled, standardisation, symmetric
@@ -110,10 +111,10 @@ def projections(
 
 def eliminated_levels(objective: LinearObjective, columns: np.ndarray) -> slice | None:
     """Among these columns, the levels of a category without which the rest fit a matrix, if there is one."""
-    categories = objective.data.categories
+    categories = among(objective.data.categories, columns)
     if not categories or objective.loss.per_class:
         return None
-    levels = categories.among(columns).widest
+    levels = categories[0]
     others = len(columns) + objective.intercept - (levels.stop - levels.start)
     return levels if affordable(objective, others) else None
 

@@ -1,38 +1,34 @@
-"""Which sparse columns are the levels of a category: a run of columns of which no row has two."""
+"""Categories: runs of columns of which no row has two. They are listed as slices, the widest first."""
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import Self
+from collections.abc import Iterable
 
 import numpy as np
 
+Categories = tuple[slice, ...]
 
-class Categories:
-    """All views of a matrix share them. `find` is called once, at the first question: most fits never ask."""
+MOST_FOUND = 16  # in a sparse matrix. Only the widest few are ever eliminated
 
-    def __init__(self, find: Callable[[], np.ndarray]) -> None:
-        self._find = find
 
-    @property
-    def known(self) -> bool:
-        return "ends" in vars(self)
+def widest_first(runs: Iterable[slice]) -> Categories:
+    return tuple(sorted((run for run in runs if run.stop > run.start), key=lambda run: run.start - run.stop))
 
-    @cached_property
-    def ends(self) -> np.ndarray:
-        """For each column, the end of the longest run that starts at it."""
-        return self._find()
 
-    @cached_property
-    def widest(self) -> slice:
-        first = int(np.argmax(self.ends - np.arange(len(self.ends))))
-        return slice(first, int(self.ends[first]))
+def among(categories: Categories, columns: np.ndarray) -> Categories:
+    """Those of the matrix of these columns. It has none unless they are in order."""
+    if np.any(columns[1:] <= columns[:-1]):
+        return ()
+    return widest_first(slice(*columns.searchsorted([run.start, run.stop]).tolist()) for run in categories)
 
-    @classmethod
-    def told(cls, ends: np.ndarray) -> Self:
-        categories = cls(lambda: ends)
-        categories.ends = ends
-        return categories
 
-    def among(self, columns: np.ndarray) -> Self:
-        """Those of the matrix of these columns, which are in order."""
-        return self.told(np.searchsorted(columns, self.ends[columns]))
+def from_conflicts(conflicts: np.ndarray) -> Categories:
+    """Given, for each column, the nearest later one that shares a row with it."""
+    lengths = np.minimum.accumulate(conflicts[::-1])[::-1] - np.arange(len(conflicts))
+    runs: list[slice] = []
+    while len(runs) < MOST_FOUND and lengths.max(initial=0) > 1:
+        first = int(np.argmax(lengths))
+        length = int(lengths[first])
+        runs.append(slice(first, first + length))
+        before = np.arange(max(first - length, 0), first)
+        lengths[before] = np.minimum(lengths[before], first - before)
+        lengths[runs[-1]] = 0
+    return tuple(runs)

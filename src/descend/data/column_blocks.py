@@ -1,4 +1,4 @@
-"""A matrix given as blocks of columns, so that its categories need not be searched for."""
+"""A matrix given as blocks of columns, so that its categories need not be expanded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from descend.data import checks
-from descend.data.categories import Categories
 
 
 @dataclass(frozen=True)
@@ -31,13 +30,13 @@ class Codes:
 
     def __matmul__(self, coef: np.ndarray) -> np.ndarray:
         by_level = coef if self.table is None else self.table @ coef
-        return np.concatenate([by_level, np.zeros((1, *coef.shape[1:]))])[np.maximum(self.codes, -1)]
+        return np.concatenate([by_level, np.zeros((1, *coef.shape[1:]))])[np.maximum(self.codes, np.int8(-1))]
 
     def expanded(self) -> sp.csr_array:
         counted = self.codes >= 0
         edges = np.append(0, np.cumsum(counted))
         X = sp.csr_array((np.ones(edges[-1]), self.codes[counted], edges), (len(counted), self.levels))
-        return X if self.table is None else checks.checked_matrix(X) @ sp.csr_array(self.table)
+        return X if self.table is None else X @ sp.csr_array(self.table)
 
 
 @dataclass(frozen=True)
@@ -54,19 +53,41 @@ class ColumnBlocks:
         return ColumnBlocks([block[rows] for block in self.blocks])
 
     def __matmul__(self, coef: np.ndarray) -> Any:
-        ends = np.cumsum([block.shape[1] for block in self.blocks])
-        return sum(block @ own for block, own in zip(self.blocks, np.split(coef, ends[:-1]), strict=True))
+        return sum(block @ coef[columns] for columns, block in self.placed())
+
+    def placed(self) -> list[tuple[slice, Any]]:
+        """Each block that has columns, after the slice of them."""
+        ends = np.cumsum([block.shape[1] for block in self.blocks]).tolist()
+        pairs = zip(ends, self.blocks, strict=True)
+        return [(slice(end - block.shape[1], end), block) for end, block in pairs if block.shape[1]]
 
     def tocsr(self) -> sp.csr_array:
-        return self.joined()[0]
+        parts = [block.expanded() if isinstance(block, Codes) else block for block in self.blocks]
+        return sp.hstack([sp.csr_array(part) for part in parts], "csr").sorted_indices()
 
-    def joined(self) -> tuple[sp.csr_array, Categories]:
-        parts, ends, first = [], [], 0
-        for block in self.blocks:
-            coded = isinstance(block, Codes)
-            parts.append(sp.csr_array(checks.checked_matrix(block.expanded() if coded else block)))
-            one_hot = coded and block.table is None
-            width = parts[-1].shape[1]
-            ends.append(first + (np.full(width, width) if one_hot else np.arange(1, width + 1)))
-            first += width
-        return sp.hstack(parts, "csr"), Categories.told(np.concatenate(ends))
+    def checked(self) -> "ColumnBlocks":
+        """With blocks that kernels can trust."""
+        checks.check_shape(self.shape)
+        blocks = []
+        for columns, block in self.placed():
+            name = f"the block from column {columns.start} of X"
+            if block.shape[0] != self.shape[0]:
+                raise ValueError(f"{name} has {block.shape[0]} rows, and the first has {self.shape[0]}")
+            blocks.append(_checked(name, block) if isinstance(block, Codes) else checks.checked_matrix(block))
+        return ColumnBlocks(blocks)
+
+
+def _checked(name: str, block: Codes) -> Codes:
+    codes = block.codes
+    if codes.ndim != 1 or codes.dtype.kind not in "iu":
+        raise ValueError(f"{name} must have a flat array of integers as its codes")
+    if codes.max() >= block.levels:
+        row = int(np.argmax(codes))
+        raise ValueError(f"{name} has {block.levels} levels, but the code {codes[row]} in row {row}")
+    if block.table is None:
+        return block
+    table = checks.numbers(f"the table of {name}", block.table)
+    if len(table) != block.levels:
+        raise ValueError(f"{name} has {block.levels} levels, but its table has {len(table)} rows")
+    checks.require_moderate(f"the table of {name}", table)
+    return replace(block, table=table)

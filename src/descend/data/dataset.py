@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from descend.data.block import Block, RowCache
+from descend.data.block_matrix import InMemory
 from descend.data.categories import Categories
-from descend.data.matrix import MemoryMatrix
 from descend.data.meter import check_deadline, spend
 from descend.kernels.lanes import LANES
 from descend.kernels.rows import Rows
@@ -72,9 +72,9 @@ class Dataset:
         return bool(self.in_memory and self.in_memory.matrix.dense)
 
     @property
-    def categories(self) -> Categories | None:
-        """Of sparse columns in memory."""
-        return self.in_memory.matrix.categories if self.in_memory else None
+    def categories(self) -> Categories:
+        """Of codes and of sparse columns, in memory."""
+        return self.in_memory.matrix.categories() if self.in_memory else ()
 
     def in_float32(self) -> Self | None:
         """With sweeps in float32, where arithmetic and not memory sets their speed. They prove nothing."""
@@ -157,8 +157,8 @@ class LocalDataset(Dataset):
         return self
 
     @property
-    def matrix(self) -> MemoryMatrix:
-        assert isinstance(self.whole.matrix, MemoryMatrix)
+    def matrix(self) -> InMemory:
+        assert isinstance(self.whole.matrix, InMemory)
         return self.whole.matrix
 
     @property

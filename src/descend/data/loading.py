@@ -10,8 +10,8 @@ import numpy as np
 
 from descend.data import checks, targets
 from descend.data.block import Block
-from descend.data.categories import Categories
-from descend.data.column_blocks import ColumnBlocks
+from descend.data.categories import widest_first
+from descend.data.column_blocks import Codes, ColumnBlocks
 from descend.data.dataset import Dataset, LocalDataset
 from descend.data.first_pass import moderate, surveyed
 from descend.data.targets import Loaded
@@ -39,9 +39,8 @@ def load(X: Any, y: Any, loss: LossTerm, sample_weight: Any, offset: Any, constr
                 return TensorDataset(block, sums, squares, moderate(tensor, maths.to_numpy(norms)))
 
             return _labelled(dataset, len(X), y, loss, sample_weight, offset)
-    X, categories = X.joined() if isinstance(X, ColumnBlocks) else (X, None)
-    X = checks.checked_matrix(X)
-    return _labelled(functools.partial(_in_memory, X, categories), X.shape[0], y, loss, sample_weight, offset)
+    X = X.checked() if isinstance(X, ColumnBlocks) else checks.checked_matrix(X)
+    return _labelled(functools.partial(_in_memory, X), X.shape[0], y, loss, sample_weight, offset)
 
 
 def is_chunked(X: Any) -> bool:
@@ -95,10 +94,9 @@ def _labelled(
     )
 
 
-def _in_memory(
-    X: Any, categories: Categories | None, y: np.ndarray, weights: np.ndarray, offset: np.ndarray
-) -> Dataset:
-    matrix, *moments = surveyed(X, weights)
-    if categories:
-        matrix = replace(matrix, categories=categories)
+def _in_memory(X: Any, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Dataset:
+    matrix, *moments = surveyed(X.tocsr() if isinstance(X, ColumnBlocks) else X, weights)
+    if isinstance(X, ColumnBlocks):
+        told = widest_first(own for own, part in X.placed() if isinstance(part, Codes) and part.table is None)
+        matrix = replace(matrix, categories=lambda: told)
     return LocalDataset(Block(matrix, y, weights, offset), *moments)

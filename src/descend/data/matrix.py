@@ -1,13 +1,14 @@
 """The few operations that a storage provides on its rows, and the storage in this process's memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from descend.data.categories import Categories
+from descend.data.categories import Categories, among, from_conflicts
 from descend.data.meter import check_deadline
 from descend.kernels import blas, grams, moments, sweep
 from descend.kernels.columns import dense_columns, sparse_columns
@@ -84,7 +85,8 @@ class MemoryMatrix:
 
     rows: Rows
     width: int
-    categories: Categories | None = None  # of sparse columns
+    # All views of a matrix share one search, which is made at the first question: most fits never ask.
+    categories: Callable[[], Categories] = tuple
     sweep_type: Any = np.float64  # in which a sweep of dense rows for many outputs multiplies
 
     @classmethod
@@ -92,20 +94,26 @@ class MemoryMatrix:
         if sp.issparse(X):
             edges = X.indptr.astype(np.uint64)
             columns = _read_only(X.indices).view(f"u{X.indices.itemsize}")
-            return cls._sparse(SparseRows(_read_only(X.data), edges[:-1], edges[1:], columns), X.shape[1])
+            matrix = cls(SparseRows(_read_only(X.data), edges[:-1], edges[1:], columns), X.shape[1])
+            return replace(matrix, categories=cache(matrix._find_categories))
         edges = np.arange(len(X) + 1, dtype=np.uint64)
         edges *= np.uint64(X.shape[1])
         return cls(DenseRows(_read_only(X.reshape(-1)), edges[:-1], edges[1:]), X.shape[1])
 
-    @classmethod
-    def _sparse(cls, rows: SparseRows, width: int) -> Self:
-        return cls(rows, width, Categories(cls(rows, width)._category_ends))
-
-    def _category_ends(self) -> np.ndarray:
+    def _find_categories(self) -> Categories:
         ends = np.full(self.width, self.width)
         if not moments.next_conflicts(self.rows, ends):
             moments.next_conflicts(self.of(self.to_array().sorted_indices()).rows, ends)
-        return np.minimum.accumulate(ends[::-1])[::-1]
+        return from_conflicts(ends)
+
+    def codes(self, category: slice) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each row's level in a category, or -1; and its value there, unless all are 1."""
+        own = self.take_columns(np.arange(category.start, category.stop)).to_array()
+        codes, values = np.full(len(self), -1, np.int32), np.zeros(len(self))
+        counted = np.diff(own.indptr) > 0
+        codes[counted], values[counted] = own.indices, own.data
+        codes[values == 0] = -1
+        return codes, None if np.all(values[codes >= 0] == 1) else values
 
     def __len__(self) -> int:
         return len(self.rows.starts)
@@ -152,9 +160,8 @@ class MemoryMatrix:
         else:
             values, numbers, edges = sparse_columns(rows, self.width, columns)
             taken = SparseRows(_read_only(values), edges[:-1], edges[1:], _read_only(numbers))
-            narrow = self._sparse(taken, len(columns))
-            if self.categories and self.categories.known and np.all(columns[1:] > columns[:-1]):
-                narrow = replace(narrow, categories=self.categories.among(columns))
+            find = self.categories
+            narrow = type(self)(taken, len(columns), cache(lambda: among(find(), columns)))
         return narrow if rows.centre is None else narrow.centred(rows.centre[columns])
 
     def column_counts(self) -> np.ndarray:

@@ -76,11 +76,11 @@ def sampled_cost(objective: LinearObjective, estimate: Estimate, count: int = 1)
 def schur_cost(objective: LinearObjective) -> float:
     """Of forming and factoring a `SchurHessian`. Infinite where it does not apply."""
     data = objective.data
-    if not data.categories or data.entries > LONGEST_ROW * data.rows or data.outputs:
+    if data.entries > LONGEST_ROW * data.rows or data.outputs:
         return math.inf
-    if not objective.penalty.smooth or objective.loss.needs_smoothing:
+    if not objective.penalty.smooth or objective.loss.needs_smoothing or not data.categories:
         return math.inf
-    levels = data.categories.widest.stop - data.categories.widest.start
+    levels = data.categories[0].stop - data.categories[0].start
     side = data.width + 1 - levels
     if levels < side or not affordable(objective, int(side / ROOMIER)):
         return math.inf

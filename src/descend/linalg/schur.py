@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from descend.data.block import DENSE_PANEL, Block
+from descend.data.block_matrix import InMemory
 from descend.data.matrix import MemoryMatrix
 from descend.data.meter import spend
 from descend.kernels import grams
@@ -25,7 +26,7 @@ from descend.objective import LinearEvaluation
 class LevelSplit:
     """Sparse columns, parted into one category's `levels` and the `others`, which end with any intercept."""
 
-    def __init__(self, matrix: MemoryMatrix, levels: slice, intercept: bool) -> None:
+    def __init__(self, matrix: InMemory, levels: slice, intercept: bool) -> None:
         columns = np.arange(matrix.width)
         self.levels, self.others = levels, np.delete(np.arange(matrix.width + intercept), levels)
         self.by_level = matrix.take_columns(columns[levels]).to_array().T.tocsr().astype(float, copy=False)
@@ -89,7 +90,7 @@ class SchurHessian(Hessian):
         data, intercept = self.objective.data.in_memory, self.objective.intercept
         assert data and data.categories
         spend(1)
-        self.centre, levels = 0 * self.centre, data.categories.widest
+        self.centre, levels = 0 * self.centre, data.categories[0]
         key = "split", intercept
         self.split = data.whole.cache.recall(key, lambda: LevelSplit(data.matrix, levels, intercept))
         self.curvatures = np.concatenate(data.total(Block.listed_curvatures, at.loss, at.point, passes=0))
