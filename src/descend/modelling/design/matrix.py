@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from descend.data.column_blocks import ColumnBlocks
+from descend.data.column_blocks import Codes, ColumnBlocks
 from descend.files.tables.table import Table
 from descend.files.wording import Faults
 from descend.kernels.threads import parallel_map, shares
