@@ -79,7 +79,7 @@ class BlockFactor:
     shape: tuple[int, ...]
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
-        solution = np.empty(self.shape)
+        solution = np.empty(rhs.shape)
         for rows, factor in self.factors:
             solution[rows] = factor.solve(rhs[rows])
         return solution / self.shares

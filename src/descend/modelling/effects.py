@@ -86,7 +86,8 @@ def _curves(summary: ModelSummary, covariances: list[np.ndarray]) -> Iterator[Ch
             bands = []
             if not np.isnan([row.std_error for row in rows]).any():
                 multiple = critical_value(min(row.degrees for row in rows))
-                bands = [multiple**2 * covariance[own, own] for covariance in covariances]
+                places = np.searchsorted(model.inference.covered or [], range(own.start, own.stop))
+                bands = [multiple**2 * covariance[np.ix_(places, places)] for covariance in covariances]
             chart = _curve(spline, coef, bands, model.loss.link)
             if any(spline.column in pair for pair in design.interactions):
                 chart = replace(chart, caption=f"{chart.caption} Its interactions come on top of this.")

@@ -113,8 +113,10 @@ def _decode(header: _Header, members: dict[str, bytes]) -> Predictor:
         shapes.append((len(classes),))
     require(intercept.shape in shapes, "intercept")
     require(coef.shape == (*intercept.shape, layout.features), "coef")
+    covered = range(coef.size + 1) if header.inference.covered is None else header.inference.covered
+    require((np.diff(covered, prepend=-1, append=coef.size + 1) > 0).all(), "covered")
     for name, kinds in (("errors", header.inference.errors), ("degrees", header.inference.degrees)):
-        require(all(len(own) == coef.size + 1 and coef.ndim == 1 for own in kinds.values()), name)
+        require(all(len(own) == len(covered) and coef.ndim == 1 for own in kinds.values()), name)
         require(set(kinds) <= set(ERROR_KINDS), name)
     return Predictor(loss, coef, intercept, classes, layout, header.fit, header.inference, header.notes)
 

@@ -45,7 +45,7 @@ class Inference:
     """What the training rows said of the fit's precision. A figure that is not known is None."""
 
     remarks: list[str]  # why there are no errors, or how to read them
-    # For each of `ERROR_KINDS` that applies: each coefficient's, in the original units, the intercept's last.
+    # For each of `ERROR_KINDS` that applies: each covered coefficient's, in the original units.
     errors: dict[str, list[float | None]] = field(default_factory=dict)
     deviance: float | None = None
     dispersion: float | None = None
@@ -53,6 +53,8 @@ class Inference:
     # Likewise the degrees of freedom, for the kinds whose intervals are from Student's t and not the normal.
     degrees: dict[str, list[Annotated[float, Meta(gt=0)] | None]] = field(default_factory=dict)
     clusters: int | None = None
+    # The features that have errors, rising, with their number standing for the intercept. None is for all.
+    covered: list[Annotated[int, Meta(ge=0, lt=2**31)]] | None = None
 
 
 NOT_INFERRED = Inference(["no standard errors: an earlier version saved this model, so fit it again"])

@@ -55,8 +55,16 @@ class ModelSummary:
     def __init__(self, model: Predictor, cov: str | None) -> None:
         self.model, self.kind = model, _kind(model, cov)
         self._coef = model.in_original_units()
-        self._errors = np.array(model.inference.errors.get(self.kind, ()), float)
-        self._degrees = np.array(model.inference.degrees.get(self.kind, ()), float)
+        self._errors = self._by_feature(model.inference.errors)
+        self._degrees = self._by_feature(model.inference.degrees)
+
+    def _by_feature(self, kinds: dict[str, list[float | None]]) -> np.ndarray:
+        """With NaN for those that are not covered. It is empty if this kind of error has no such figures."""
+        if self.kind not in kinds:
+            return np.empty(0)
+        figures, covered = np.full(self._coef.shape[1], np.nan), self.model.inference.covered
+        figures[slice(None) if covered is None else covered] = np.array(kinds[self.kind], float)
+        return figures
 
     def to_dict(self) -> dict[str, list[Any]]:
         """The columns `term`, `coef`, `std_error`, `low`, `high` and `p_value`, with NaN for what is unknown.

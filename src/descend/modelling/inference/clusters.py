@@ -1,14 +1,17 @@
 """The sums behind errors by cluster, and how far each term's error can be trusted."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from descend.data.matrix import Standardisation
+from descend.data.block import Block
+from descend.data.matrix import Matrix
+from descend.modelling.inference.curvature import listed_slopes
+from descend.modelling.inference.sandwich import Sandwich, products
+from descend.numerics import maths
 
-CLUSTERS_AT_A_TIME = 2000
-ENTRIES_AT_A_TIME = 2**22
+SUMS_AT_A_TIME = 2**21
 # A fit absorbs part of the clusters' residuals. Where a term's variance keeps less than the first of these
 # shares, it is scaled back up. Where it keeps less than the second, one cluster determines the term.
 BIASED, VANISHED = 0.75, 0.3
@@ -26,52 +29,74 @@ class Support(NamedTuple):
 
 
 class Clusters:
-    """Of the rows that have weight."""
+    """`keys` numbers each row's cluster, from 0 and with few gaps. `count` leaves out those with no weight.
 
-    def __init__(self, X: Any, keys: np.ndarray, weights: np.ndarray) -> None:
-        counted = np.flatnonzero(weights)
-        distinct, cluster = np.unique(keys[counted], return_inverse=True)
-        self.X, self.count = X, len(distinct)
-        shares = weights[counted] / weights.sum()
-        self.members = sp.csr_array((shares, (cluster, counted)), shape=(self.count, len(weights)))
+    `meat` is as `Sandwich.robust` takes it.
+    """
 
-    def gradient_products(self, slopes: np.ndarray, standard: Standardisation) -> np.ndarray:
-        """The sum of the outer products of the clusters' gradients, in standardised columns."""
-        members, (centre, scale) = self._times(slopes), standard
-        total = np.zeros((len(centre) + 1,) * 2)
-        for first in range(0, self.count, CLUSTERS_AT_A_TIME):
-            sums = self._sums(members[first : first + CLUSTERS_AT_A_TIME])
-            sums[:, :-1] = (sums[:, :-1] - np.outer(sums[:, -1], centre)) * scale
-            total += sums.T @ sums
-        return total
+    def __init__(self, sandwich: Sandwich, keys: np.ndarray) -> None:
+        problem, point = sandwich.problem, sandwich.point
+        self._sandwich, self._rows, self._codes = sandwich, problem.local_data.whole, keys.astype(np.int32)
+        masses = np.bincount(self._codes, maths.to_numpy(self._rows.weights))
+        self.count = int(np.count_nonzero(masses))
+        self._slopes = np.concatenate(problem.data.total(listed_slopes, problem.loss, point, passes=0))
+        curvatures = problem.data.total(Block.listed_curvatures, sandwich.observed_loss, point, passes=0)
+        self._curvatures = np.concatenate([maths.to_numpy(own) for own in curvatures])
 
-    def support(self, curvatures: np.ndarray, inverse: np.ndarray, contrasts: np.ndarray) -> Support:
-        """For each row of `contrasts`, were the rows independent. `inverse` is that of the Hessian."""
-        members, influences = self._times(curvatures), inverse @ contrasts.T
-        effective, absorbed = np.empty((2, len(contrasts)))
-        width = 1 + ENTRIES_AT_A_TIME // len(curvatures)
-        for first in range(0, len(contrasts), width):
-            some = influences[:, first : first + width]
-            moves = self.X @ some[:-1] + some[-1]
-            for k, variances in enumerate((members @ moves**2).T):
-                total = variances.sum()
-                leading = members[np.flatnonzero(variances > LEADING_SHARE * total)]
-                sums = self._sums(sp.csr_array(leading.multiply(moves[:, k])))
-                effective[first + k] = total**2 / (variances @ variances)
-                absorbed[first + k] = np.sum(sums @ inverse * sums) / total
+        terms = len(sandwich.covered)
+        self.meat = np.zeros((terms, terms))
+        # Each term's variance were the rows independent: the total, and the squares of the clusters' parts.
+        self._totals, self._squares = np.zeros((2, terms))
+        self._parts: dict[int, np.ndarray] = {}  # of the clusters that may be leading
+        turns = 1 + len(masses) * terms // SUMS_AT_A_TIME
+        for turn in range(turns):
+            sums, parts = self._sums(turn, turns, 1 + len(masses) // turns)
+            self.meat += sums.T @ sums
+            self._totals += np.einsum("gj->j", parts)
+            self._squares += np.einsum("gj,gj->j", parts, parts)
+            large = np.flatnonzero(parts > LEADING_SHARE * self._totals) // terms
+            self._parts |= {turn + turns * own: parts[own].copy() for own in set(large.tolist())}
 
-        kept = (1 - absorbed) * self.count / np.float64(self.count - 1)
+    def _sums(self, turn: int, turns: int, size: int) -> np.ndarray:
+        """For each cluster whose turn it is: its weighted slopes' influence, and its part of each variance."""
+        columns = self._sandwich.observed.columns
+        matrix, codes, slopes, curvatures = self._rows.matrix, self._codes, self._slopes, self._curvatures
+        if turns > 1:
+            rows = np.flatnonzero(codes % turns == turn)
+            matrix, codes = self._taken(rows), codes[rows] // turns
+            slopes, curvatures = slopes[rows], curvatures[rows]
+        sums = np.zeros((2, size, columns.shape[1]))
+        for panel, influences in products(matrix, len(codes), columns, sums[0].size):
+            sums[0] += _members(codes[panel], slopes[panel], size) @ influences
+            sums[1] += _members(codes[panel], curvatures[panel], size) @ np.square(influences, out=influences)
+        return sums
+
+    def support(self) -> Support:
+        effective = self._totals**2 / self._squares
+        kept = (1 - self._absorbed() / self._totals) * self.count / np.float64(self.count - 1)
         is_few = (effective < min(FEW_EFFECTIVE, self.count / 3)) | (kept < BIASED)
         degrees = np.where(is_few, np.maximum(effective - 1, 1.0), self.count - 1.0)
         inflation = np.where(kept < BIASED, 1 / np.sqrt(kept), 1.0)
-        return Support(degrees, np.where(kept > VANISHED, inflation, np.nan))
+        return Support(degrees, np.where(kept <= VANISHED, np.nan, inflation))
 
-    def _times(self, factors: np.ndarray) -> sp.csr_array:
-        members = self.members.copy()
-        members.data *= factors[members.indices]
-        return members
+    def _absorbed(self) -> np.ndarray:
+        """Of each term's variance, by the covered features, in its leading clusters."""
+        sandwich, absorbed = self._sandwich, np.zeros(len(self._totals))
+        for cluster, parts in self._parts.items():
+            if len(terms := np.flatnonzero(parts > LEADING_SHARE * self._totals)):
+                rows = np.flatnonzero(self._codes == cluster)
+                matrix, columns = self._taken(rows), sandwich.observed.columns[:, terms]
+                sums = np.zeros(columns.shape)
+                for panel, influences in products(matrix, len(rows), columns):
+                    influences *= self._curvatures[rows[panel], None]
+                    sums += matrix.take(panel).transposed_times(maths.like(self._rows.weights, influences))
+                absorbed[terms] += np.square(sandwich.root.T @ sums).sum(axis=0)
+        return absorbed
 
-    def _sums(self, members: sp.csr_array) -> np.ndarray:
-        """For each of these clusters, the weighted sum of its rows with a 1 appended."""
-        sums = members @ self.X
-        return np.column_stack([sums.toarray() if sp.issparse(sums) else sums, members.sum(axis=1)])
+    def _taken(self, rows: np.ndarray) -> Matrix:
+        return self._rows.matrix.take(maths.like(self._rows.weights, rows))
+
+
+def _members(codes: np.ndarray, factors: np.ndarray, size: int) -> sp.csc_array:
+    """The matrix that adds up rows, times their factors, by cluster."""
+    return sp.csc_array((factors, codes, np.arange(len(codes) + 1, dtype=codes.dtype)), (size, len(codes)))

@@ -8,7 +8,7 @@ import numpy as np
 from descend.data.block import Block, Point
 from descend.losses.loss_term import LossTerm
 from descend.modelling.design.summary import fractions
-from descend.modelling.inference.density import Window
+from descend.modelling.inference.curvature import Window, expected, row_slopes
 from descend.modelling.predictor import if_finite
 from descend.numerics import maths
 from descend.problems.linear import LinearProblem
@@ -29,11 +29,11 @@ class _Sums(NamedTuple):
     rows: int
     deviance: float
     pearson: float
-    fractions: int  # among the targets
-    fractional_totals: int  # among the targets times their weights
-    information: float
-    squares: np.ndarray  # of the weighted slopes, and of the weighted information
-    repeated_squares: np.ndarray  # likewise, if weights repeat their rows
+    fractions: int = 0  # among the targets
+    fractional_totals: int = 0  # among the targets times their weights
+    information: float = np.nan
+    squares: Any = None  # of the weighted slopes, and of the weighted information
+    repeated_squares: Any = None  # likewise, if weights repeat their rows
 
 
 class Goodness:
@@ -44,7 +44,8 @@ class Goodness:
     ) -> None:
         self.problem, self.mass, self.parameters = problem, mass, parameters
         self.has_scale = problem.loss.dispersed or window is not None
-        self._sums = sums = _Sums(*problem.data.total(_sums, problem.loss, point, mass, window))
+        losses = problem.loss, expected(problem.loss, window)
+        self._sums = sums = _Sums(*problem.data.total(_sums, *losses, point, mass, self.has_scale))
         self.rows, self.deviance, self.pearson = sums[:3]
         # Beside a whole count, a whole weight repeats the row. Beside a mean, it is what that was taken over.
         self._repeats = not (self.has_scale or sums.fractions or sums.fractional_totals)
@@ -92,29 +93,33 @@ def _is_overdispersed(dispersion: float, degrees: float) -> bool:
 
 
 @np.errstate(all="ignore")
-def _sums(block: Block, loss: LossTerm, point: Point, mass: float, window: Window | None) -> tuple[Any, ...]:
-    y, z, shares = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
-    weights, slopes = mass * shares, loss.derivative(y, z)
-    expected = window.mean + 0 * y if window else expected_curvatures(loss, y, z)
-    squares = np.array([slopes, expected]) ** 2
+def _sums(
+    block: Block, loss: LossTerm, informative: LossTerm, point: Point, mass: float, has_scale: bool
+) -> tuple[Any, ...]:
+    """The fields of `_Sums`. With a scale, nothing is asked about counts."""
+    y, shares, slopes = maths.to_numpy(block.y), maths.to_numpy(block.weights), row_slopes(block, loss, point)
+    weighted = shares * slopes
+    if loss.quadratic:
+        pearson = weighted @ slopes
+    else:
+        information = maths.to_numpy(block.curvatures(informative, point))  # weighted too
+        pearson = np.sum(weighted**2 / information, where=weighted != 0)
+    figures = np.count_nonzero(shares), 2 * mass * block.value(loss, point), mass * pearson
+    if has_scale:
+        return figures
+    squares = (mass * np.array([weighted, information])) ** 2
     return (
-        np.count_nonzero(weights),
-        2 * weights @ loss.value(y, z),
-        weights @ np.where(slopes == 0, 0.0, squares[0] / expected),
-        fractions(y[weights > 0]),
-        fractions(weights * y),
-        weights @ expected,
-        squares @ weights**2,
-        squares @ weights,
+        *figures,
+        fractions(y if block.all_weighted else y[shares > 0]),
+        fractions(mass * shares * y),
+        mass * information.sum(),
+        squares.sum(axis=1),
+        squares @ np.where(shares > 0, 1 / (mass * shares), 0.0),
     )
-
-
-def expected_curvatures(loss: LossTerm, y: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """Fisher's information: the curvature where the target is what the model expects."""
-    return loss.curvature(loss.predict(z) if loss.dispersed else y, z)
 
 
 def _saturated(block: Block, loss: LossTerm, mass: float, dispersion: float) -> float:
     y, weights = map(maths.to_numpy, (block.y, block.weights))
+    counted = slice(None) if block.all_weighted else weights > 0
     with np.errstate(all="ignore"):
-        return loss.saturated(y[weights > 0], mass * weights[weights > 0], dispersion).sum()
+        return loss.saturated(y[counted], mass * weights[counted], dispersion).sum()

@@ -1,4 +1,4 @@
-"""The covariances of a fit's coefficients.
+"""The covariances of some of a fit's coefficients, however many others there are.
 
 With the information I, the Hessian H and the l2 penalty's Hessian P, all summed over the rows:
 
@@ -6,122 +6,255 @@ With the information I, the Hessian H and the l2 penalty's Hessian P, all summed
     robust        (H + P)^-1 (M + dispersion P) (H + P)^-1, where M sums outer products of gradients
 
 Without a penalty these are the classical ones. With one, they treat shrunk terms as random effects.
-The algebra is on standardised columns, where rounding does least harm, and on weights that add up to 1.
+Only the *covered* features' columns of each inverse are solved for. X times those of (H + P)^-1 are the rows'
+*influences*: how far a row's slope moves each covered coefficient. Weights add up to 1 throughout.
 """
 
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from descend.data.block import DENSE_PANEL, Block, Point
-from descend.data.matrix import Standardisation
-from descend.linalg.hessian import standardisation, symmetric
+from descend.data.matrix import Matrix, Standardisation
+from descend.linalg.costs import affordable
+from descend.linalg.hessian import Hessian, standardisation, symmetric
+from descend.linalg.hessian_operator import HessianOperator
+from descend.linalg.matrix_hessian import MatrixHessian
+from descend.linalg.schur import SchurHessian
 from descend.losses.loss_term import LossTerm
-from descend.modelling.estimability import null_space
-from descend.modelling.inference.density import Window, row_curvatures
-from descend.modelling.inference.goodness import expected_curvatures
+from descend.methods.newton.curvature import eliminates
+from descend.modelling.estimability import ALIASED
+from descend.modelling.inference.curvature import Window, expected, observed, row_slopes
 from descend.numerics import maths
+from descend.objective import LinearEvaluation, LinearObjective
+from descend.penalties.elastic_net import ElasticNet
 from descend.problems.linear import LinearProblem
 
-# These take a few matrices of this side, which beyond it would cost more than most fits.
+# Covariances take a few matrices of this side, which beyond it would cost more than most fits.
 MOST_FEATURES = 1000
-# An eigenvalue below this share of the largest is rounding: the data say nothing in its direction.
-FLAT = 1e-13
+# Of an iterative solve. Errors are printed to four digits.
+ACCURACY = 1e-5
+# An l2 that holds a coefficient at 0.
+RIGID = 1e100
 # A row that alone fixes a parameter has the leverage 1 and no residual, and would give 0 / 0.
 MOST_LEVERAGE = 0.9
 
 
+def hessian_kind(objective: LinearObjective) -> type[Hessian]:
+    """The cheapest that solves accurately."""
+    if objective.data.width <= MOST_FEATURES:
+        return MatrixHessian
+    if eliminates(objective):
+        return SchurHessian
+    return MatrixHessian if affordable(objective, objective.shape[-1]) else HessianOperator
+
+
+class Inverse:
+    """The covered features' `columns` of a Hessian's inverse, laid out as `Point.theta` is."""
+
+    def __init__(self, hessian: Hessian, covered: np.ndarray, mean_curvature: float) -> None:
+        self.hessian, self.covered = hessian, covered
+        # Rounding does least harm in standardised columns.
+        centre, scale = standardisation(hessian.objective)
+        centre, scale = np.append(centre, 0.0)[covered], np.append(scale, 1.0)[covered]
+        to_standard, self.to_prepared = np.diag(1 / scale), np.diag(scale)
+        if hessian.objective.data.width in covered:
+            to_standard[-1] += centre
+            self.to_prepared[-1] -= centre * scale
+        columns = self._solved(to_standard)
+        # A singular Hessian is damped, which gives huge variances where the data say nothing.
+        self.flat = _directions_above(to_standard @ columns[covered], 1 / ALIASED / mean_curvature)
+        if self.flat.size:
+            columns = self._solved(to_standard - self.flat @ (self.flat.T @ to_standard))
+        self.columns = columns @ self.to_prepared.T
+
+    def _solved(self, contrasts: np.ndarray) -> np.ndarray:
+        """A column for each of these contrasts of the covered coefficients."""
+        hessian, objective = self.hessian, self.hessian.objective
+        side = objective.shape[-1]
+        rhs = np.zeros((len(contrasts), side))
+        rhs[:, self.covered] = contrasts
+        rhs = hessian.centred_gradient(rhs)
+        columns = np.zeros((objective.data.width + 1, len(contrasts)))
+        if isinstance(hessian, MatrixHessian):
+            columns[:side] = hessian.solve(rhs).T
+        else:
+            columns[:side] = np.vstack([hessian.solve(row[None], ACCURACY) for row in rhs]).T
+        columns[-1] -= hessian.centre @ columns[:-1] * objective.intercept
+        return columns
+
+    @cached_property
+    def block(self) -> np.ndarray:
+        """The covered features' rows of the columns."""
+        return (self.columns[self.covered] + self.columns[self.covered].T) / 2
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        """For each feature. It is only meant for those that are covered or shrunk."""
+        hessian, width = self.hessian, self.hessian.objective.data.width
+        diagonal = np.zeros(width + 1)
+        if np.delete(hessian.ridge[0], self.covered).any():
+            # With no factor, the levels' covariances with one another are ignored.
+            has_factor = not isinstance(hessian, HessianOperator)
+            whole = hessian.factor.inverse_diagonal() if has_factor else 1 / hessian.diagonal
+            diagonal[:width] = whole[0, :width]
+        diagonal[self.covered] = self.block.diagonal()
+        return diagonal[:width]
+
+
+def _directions_above(matrix: np.ndarray, limit: float) -> np.ndarray:
+    """As columns, the eigenvectors whose eigenvalues exceed the limit."""
+    if not matrix.trace() > limit:
+        return np.empty((len(matrix), 0))
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors[:, values > limit]
+
+
 class Sandwich:
-    """Covariances are of the coefficients as prepared, with the intercept last."""
+    """Covariances are of the covered coefficients as prepared. Each part is computed when first needed.
+
+    `covered` is in rising order, with the data's width standing for the intercept. By default it has all.
+    The coefficients of the `dropped` features are taken to be 0, and any bounds are ignored.
+    """
 
     def __init__(
-        self, problem: LinearProblem, point: Point, mass: float, window: Window | None, dropped: Any = False
+        self,
+        problem: LinearProblem,
+        point: Point,
+        mass: float,
+        window: Window | None,
+        dropped: Any = False,
+        covered: np.ndarray | None = None,
     ) -> None:
-        """The coefficients of the `dropped` features are taken to be 0."""
-        self.mass, self.standard, self._data = mass, standardisation(problem), problem.data
-        self._arguments = problem.loss, point, self.standard, window
-        (centre, scale), side = self.standard, problem.shape[-1]
-        uppers = problem.data.total(_grams, *self._arguments)
-        kept = 1.0 - np.append(np.broadcast_to(dropped, len(centre)), False)[:side]
-        self.information, hessian, self.row_gradients = (symmetric(own, kept) for own in uppers)
-        self.penalty = np.append(problem.penalty.curvature * scale**2, 0.0)[:side] * kept
-        scaling = np.diag(np.append(scale, 0.0))[:-1]
-        self.to_prepared = np.vstack([scaling, np.append(-centre * scale, 1.0)])[:, :side] * kept
-        self._inverse = _pseudo_inverse(self.information + np.diag(self.penalty))
-        self._inverse_hessian = _pseudo_inverse(hessian + np.diag(self.penalty))
-        self._bread = self.to_prepared @ self._inverse_hessian
+        self.problem, self.point, self.mass = problem, point, mass
+        self.covered = np.arange(problem.shape[-1]) if covered is None else covered
+        self.l2 = np.where(dropped, RIGID, np.broadcast_to(problem.l2, problem.data.width))
+        self.observed_loss, self._expected_loss = observed(problem.loss, window), expected(problem.loss, window)
 
-    @property
-    def effective_degrees(self) -> np.ndarray:
-        """Of freedom, for each coefficient: 1 where no penalty lowers it."""
-        return np.sum(self._inverse * self.information, axis=1)
+    @cached_property
+    def observed(self) -> Inverse:
+        """Of H + P."""
+        return self.expected if self.observed_loss is self._expected_loss else self._inverse(self.observed_loss)
 
-    @property
-    def parameters(self) -> float:
-        return float(self.effective_degrees.sum())
+    @cached_property
+    def expected(self) -> Inverse:
+        """Of I + P."""
+        return self._inverse(self._expected_loss)
+
+    def _inverse(self, loss: LossTerm) -> Inverse:
+        problem, point = self.problem, self.point
+        objective = LinearObjective(problem.data, loss, ElasticNet(self.l2), problem.intercept)
+        x = problem.from_theta(point.theta)
+        at = LinearEvaluation(x, 1.0, 0 * x, 1.0, point, loss)  # the objective only scales the gradient
+        curvature = 1.0 if loss.quadratic else problem.data.total(Block.total_curvatures, loss, point, passes=0)
+        return Inverse(hessian_kind(objective)(objective, at), self.covered, float(curvature))
 
     @property
     def inverse_hessian(self) -> np.ndarray:
-        return self._bread @ self.to_prepared.T
+        return self.observed.block
 
-    def flat_directions(self) -> np.ndarray:
-        """As columns, of standardised coefficients."""
-        return null_space(self.information, FLAT)
+    @cached_property
+    def effective_degrees(self) -> np.ndarray:
+        """Of freedom, for each coefficient: 1 where no penalty lowers it."""
+        degrees = np.ones(self.problem.shape[-1])
+        if self.l2.any():
+            degrees[: len(self.l2)] -= self.l2 * self.expected.diagonal
+        return degrees
+
+    @cached_property
+    def absorbed(self) -> np.ndarray:
+        """For each coefficient, whether it is free and not covered."""
+        free = np.append(self.l2 == 0, True)[: self.problem.shape[-1]]
+        free[self.covered] = False
+        return free
+
+    @cached_property
+    def absorbed_parameters(self) -> int:
+        has_rows = self.problem.data.squares[: len(self.absorbed)] > 0
+        return int(np.count_nonzero(self.absorbed & has_rows))
+
+    @cached_property
+    def parameters(self) -> float:
+        """Their effective number."""
+        counted = float(self.effective_degrees[~self.absorbed].sum())
+        return counted + self.absorbed_parameters - self.expected.flat.shape[1]
 
     def model_based(self, dispersion: float) -> np.ndarray:
-        return dispersion / self.mass * (self.to_prepared @ self._inverse @ self.to_prepared.T)
+        return dispersion / self.mass * self.expected.block
 
-    def robust(self, gradients: np.ndarray, dispersion: float) -> np.ndarray:
-        prior = np.diag(np.where(self.penalty > 0, dispersion / self.mass * self.penalty, 0.0))
-        return self._bread @ (gradients[: len(prior), : len(prior)] + prior) @ self._bread.T
+    def robust(self, meat: np.ndarray, dispersion: float) -> np.ndarray:
+        """`meat` sums the outer products of the influences, times their slopes."""
+        shrunk = np.flatnonzero(self.l2)
+        rooted = self.observed.columns[shrunk] * np.sqrt(self.l2[shrunk, None])
+        return meat + dispersion / self.mass * (rooted.T @ rooted)
 
-    def jackknifed_gradients(self) -> np.ndarray:
-        """`row_gradients` with each residual as if its row were left out (MacKinnon and White, 1985)."""
-        values, vectors = np.linalg.eigh(self._inverse_hessian)
-        root = np.ascontiguousarray(self.to_prepared @ vectors * np.sqrt(np.maximum(values, 0.0)))
-        upper = self._data.total(_jackknifed_gram, *self._arguments, root)
-        return symmetric(upper, np.ones(len(self.penalty)))
+    def row_meat(self, jackknifed: bool = False) -> np.ndarray:
+        """If `jackknifed`, each residual is as if its row were left out (MacKinnon and White, 1985)."""
+        problem, columns = self.problem, self.observed.columns
+        # The rows share alike the leverage of what is not covered.
+        others = self.parameters - self.effective_degrees[self.covered].sum() + self.expected.flat.shape[1]
+        leverage = (self.observed_loss, self.root, others / problem.rows) if jackknifed else None
+        arguments = problem.loss, self.point, leverage
+        if len(self.covered) < problem.shape[-1]:
+            meat = problem.data.total(_influence_gram, *arguments, columns)
+            # Each absorbed level takes a row's worth from the residuals, which adds up.
+            return meat if jackknifed else meat / (1 - self.absorbed_parameters / problem.rows)
+        # With every feature covered, the rows' own Gram matrix is no larger, and keeps their sparsity.
+        centre, scale = standard = standardisation(problem)
+        gram = symmetric(problem.data.total(_row_gram, *arguments, standard), np.ones(len(columns)))
+        bread = np.vstack([columns[:-1] / scale[:, None], columns[-1] + centre @ columns[:-1]])
+        return bread.T @ gram @ bread
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        """The columns, made orthonormal in the inner product of H + P."""
+        inverse = self.observed
+        sizes = np.sqrt(np.abs(inverse.block.diagonal())) + 1e-300
+        values, vectors = np.linalg.eigh(inverse.block / sizes / sizes[:, None])
+        kept = values > ALIASED
+        return inverse.columns / sizes @ (vectors[:, kept] / np.sqrt(values[kept]))
 
     def bias(self, coef: np.ndarray) -> np.ndarray:
-        """How far the penalty has moved each coefficient, if the truth is like the estimate."""
-        standardised = np.append(coef / self.standard[1], 0.0)[: len(self.penalty)]
-        return -self._bread @ (self.penalty * standardised)
+        """How far the penalty on these coefficients has moved the covered ones, if they are the truth."""
+        return -(self.problem.l2 * coef) @ self.observed.columns[:-1]
+
+
+def products(
+    matrix: Matrix, rows: int, columns: np.ndarray, entries: int = 0
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """The matrix times these columns, a few of its `rows` at a time, but at least so many `entries`."""
+    height, columns = 1 + max(entries, DENSE_PANEL) // columns.shape[1], np.ascontiguousarray(columns)
+    for first in range(0, rows, height):
+        panel = slice(first, first + height)
+        yield panel, maths.to_numpy(matrix.take(panel).times(columns))
 
 
 @np.errstate(all="ignore")
-def _grams(
-    block: Block, loss: LossTerm, point: Point, standard: Standardisation, window: Window | None
-) -> tuple[Any, ...]:
-    y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
-    curvatures = row_curvatures(loss, y, z, window)
-    expected = window.mean if window else expected_curvatures(loss, y, z)
-
-    def gram(factors: Any) -> np.ndarray:
-        return block.matrix.gram(maths.like(block.weights, weights * factors), standard)
-
-    hessian = gram(curvatures)
-    information = hessian if np.array_equal(expected, curvatures) else gram(expected)
-    return information, hessian, gram(weights * loss.derivative(y, z) ** 2)
+def _weighted_slopes(block: Block, loss: LossTerm, point: Point, leverage: Any) -> np.ndarray:
+    """Any `leverage` has the loss that gives curvatures, a root of the inverse, and what to add for all rows."""
+    slopes = maths.to_numpy(block.weights) * row_slopes(block, loss, point)
+    if leverage is None:
+        return slopes
+    curved, root, common = leverage
+    variances = np.concatenate([np.vecdot(own, own) for _, own in products(block.matrix, len(block), root)])
+    leverages = maths.to_numpy(block.curvatures(curved, point)) * variances + common
+    return slopes / (1 - np.minimum(leverages, MOST_LEVERAGE))
 
 
-@np.errstate(all="ignore")
-def _jackknifed_gram(
-    block: Block,
-    loss: LossTerm,
-    point: Point,
-    standard: Standardisation,
-    window: Window | None,
-    root: np.ndarray,
+def _row_gram(
+    block: Block, loss: LossTerm, point: Point, leverage: Any, standard: Standardisation
 ) -> np.ndarray:
-    y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
-    curvatures = row_curvatures(loss, y, z, window)
-    height = 1 + DENSE_PANEL // len(root)
-    panels = (block.matrix.take(slice(first, first + height)) for first in range(0, len(block), height))
-    variances = np.concatenate([np.square(maths.to_numpy(own.times(root))).sum(axis=1) for own in panels])
-    leverages = np.minimum(weights * curvatures * variances, MOST_LEVERAGE)
-    squares = (weights * loss.derivative(y, z) / (1 - leverages)) ** 2
+    squares = _weighted_slopes(block, loss, point, leverage) ** 2
     return block.matrix.gram(maths.like(block.weights, squares), standard)
 
 
-def _pseudo_inverse(matrix: np.ndarray) -> np.ndarray:
-    return np.linalg.pinv(matrix, FLAT, hermitian=True)
+def _influence_gram(
+    block: Block, loss: LossTerm, point: Point, leverage: Any, columns: np.ndarray
+) -> np.ndarray:
+    slopes, gram = _weighted_slopes(block, loss, point, leverage), np.zeros((columns.shape[1],) * 2)
+    for panel, influences in products(block.matrix, len(block), columns):
+        influences *= slopes[panel, None]
+        gram += influences.T @ influences
+    return gram
