@@ -72,6 +72,7 @@ class BlockFactor:
     """Of a block-diagonal matrix, whose vectors have this `shape`: a row for each block.
 
     `factors` pairs some rows with a factor. Each row's block is that factor's matrix times its share.
+    With only one block, `solve` also takes several vectors, as rows.
     """
 
     factors: list[tuple[Any, Cholesky]]

@@ -43,6 +43,7 @@ class _Header(_Version):
     fit: FitRecord
     inference: Inference = NOT_INFERRED
     notes: tuple[str, ...] = ()
+    variances: dict[str, Annotated[float, Meta(ge=0)]] = {}
 
 
 def require_storable(loss: object) -> None:
@@ -59,9 +60,8 @@ def save_model(model: Predictor, path: Path) -> None:
         else _StoredLayout(layout.index_base, layout.width, layout.multilabel)
     )
     classes = None if model.classes is None else model.classes.tolist()
-    header = _Header(
-        FORMAT, VERSION, model.loss.spec, classes, stored, model.fit, model.inference, model.notes
-    )
+    records = model.fit, model.inference, model.notes, model.variances
+    header = _Header(FORMAT, VERSION, model.loss.spec, classes, stored, *records)
     arrays = {"coef": np.asarray(model.coef, "<f8"), "intercept": np.asarray(model.intercept, "<f8")}
     if isinstance(layout, LibsvmLayout) and layout.columns is not None:
         arrays["columns"] = np.asarray(layout.columns, "<i4")
@@ -118,7 +118,8 @@ def _decode(header: _Header, members: dict[str, bytes]) -> Predictor:
     for name, kinds in (("errors", header.inference.errors), ("degrees", header.inference.degrees)):
         require(all(len(own) == len(covered) and coef.ndim == 1 for own in kinds.values()), name)
         require(set(kinds) <= set(ERROR_KINDS), name)
-    return Predictor(loss, coef, intercept, classes, layout, header.fit, header.inference, header.notes)
+    records = header.fit, header.inference, header.notes, header.variances
+    return Predictor(loss, coef, intercept, classes, layout, *records)
 
 
 def _decode_classes(labels: list[Any]) -> np.ndarray:

@@ -74,6 +74,7 @@ class Predictor:
     fit: FitRecord
     inference: Inference = NOT_INFERRED
     notes: tuple[str, ...] = ()  # on what was read, and what was chosen
+    variances: dict[str, float] = field(default_factory=dict)  # of each random column, and the "residual"
 
     @property
     def class_names(self) -> list[str]:

@@ -149,7 +149,12 @@ class ModelSummary:
         found = self.model.inference
         figures = {"residual deviance": found.deviance, "dispersion": found.dispersion, "AIC": found.aic}
         known = ", ".join(f"{name} {value:,.7g}" for name, value in figures.items() if value is not None)
-        return [line for line in (known, self._basis(), *found.remarks) if line]
+        variances = ", ".join(f"{name} {figure(value)}" for name, value in self.model.variances.items())
+        return [
+            line
+            for line in (known, variances and f"variances: {variances}", self._basis(), *found.remarks)
+            if line
+        ]
 
     def _basis(self) -> str:
         """What the errors and intervals rest on."""

@@ -58,7 +58,7 @@ class Clusters:
             self._parts |= {turn + turns * own: parts[own].copy() for own in set(large.tolist())}
 
     def _sums(self, turn: int, turns: int, size: int) -> np.ndarray:
-        """For each cluster whose turn it is: its weighted slopes' influence, and its part of each variance."""
+        """For each cluster whose turn it is: its slopes' influence, and its part of each variance."""
         columns = self._sandwich.observed.columns
         matrix, codes, slopes, curvatures = self._rows.matrix, self._codes, self._slopes, self._curvatures
         if turns > 1:

@@ -131,12 +131,17 @@ class Sandwich:
         self.problem, self.point, self.mass = problem, point, mass
         self.covered = np.arange(problem.shape[-1]) if covered is None else covered
         self.l2 = np.where(dropped, RIGID, np.broadcast_to(problem.l2, problem.data.width))
-        self.observed_loss, self._expected_loss = observed(problem.loss, window), expected(problem.loss, window)
+        self.observed_loss, self._expected_loss = (
+            observed(problem.loss, window),
+            expected(problem.loss, window),
+        )
 
     @cached_property
     def observed(self) -> Inverse:
         """Of H + P."""
-        return self.expected if self.observed_loss is self._expected_loss else self._inverse(self.observed_loss)
+        return (
+            self.expected if self.observed_loss is self._expected_loss else self._inverse(self.observed_loss)
+        )
 
     @cached_property
     def expected(self) -> Inverse:
@@ -148,7 +153,9 @@ class Sandwich:
         objective = LinearObjective(problem.data, loss, ElasticNet(self.l2), problem.intercept)
         x = problem.from_theta(point.theta)
         at = LinearEvaluation(x, 1.0, 0 * x, 1.0, point, loss)  # the objective only scales the gradient
-        curvature = 1.0 if loss.quadratic else problem.data.total(Block.total_curvatures, loss, point, passes=0)
+        curvature = (
+            1.0 if loss.quadratic else problem.data.total(Block.total_curvatures, loss, point, passes=0)
+        )
         return Inverse(hessian_kind(objective)(objective, at), self.covered, float(curvature))
 
     @property
@@ -233,7 +240,7 @@ def products(
 
 @np.errstate(all="ignore")
 def _weighted_slopes(block: Block, loss: LossTerm, point: Point, leverage: Any) -> np.ndarray:
-    """Any `leverage` has the loss that gives curvatures, a root of the inverse, and what to add for all rows."""
+    """Any `leverage` has the loss that gives curvatures, a root of the inverse, and a common part."""
     slopes = maths.to_numpy(block.weights) * row_slopes(block, loss, point)
     if leverage is None:
         return slopes
