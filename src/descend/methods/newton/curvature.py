@@ -42,6 +42,8 @@ def cheapest_hessian(objective: LinearObjective) -> str:
     cheap = CHEAP_ONCE if objective.loss.quadratic else CHEAP
     if matrix_cost(objective) <= cheap and _has_exact_form(objective):
         return "exact"
+    if _proof_takes_the_matrix(objective):
+        return "exact"
     preconditioned = objective.penalty.smooth and affordable(objective, objective.shape[-1])
     if preconditioned or matrix_cost(objective) < math.inf or eliminates(objective):
         return "sampled"
@@ -52,6 +54,14 @@ def eliminates(objective: LinearObjective) -> bool:
     """Whether eliminating one category's levels, by a Schur complement, makes the Hessian much cheaper."""
     cost = matrix_cost(objective)
     return cost > 2 * CHEAP and schur_cost(objective) < min(cost / 2, DEAREST_SCHUR)
+
+
+def _proof_takes_the_matrix(objective: LinearObjective) -> bool:
+    """The certificate needs the free columns' Gram matrix, and under a quadratic loss that is the Hessian."""
+    penalty = objective.penalty
+    if not (objective.loss.quadratic and penalty.smooth) or np.median(penalty.curvature) > 0:
+        return False
+    return matrix_cost(objective) < math.inf and not eliminates(objective)
 
 
 def _has_exact_form(objective: LinearObjective) -> bool:
