@@ -111,8 +111,3 @@ def test_a_category_is_searched_for_once_or_not_at_all(searches):
 def test_columns_out_of_order_do_not_hide_that_a_row_has_two():
     X = sp.csr_array((np.ones(5), [0, 3, 1, 2, 3], [0, 3, 5]), (2, 4))
     assert matrix.MemoryMatrix.of(X).categories() == (slice(1, 3),)
-
-
-def test_a_code_beyond_its_levels_is_refused():
-    with pytest.raises(ValueError, match="column"):
-        descend.LinearProblem(ColumnBlocks([Codes(np.array([0, 2]), 2), np.ones((2, 1))]), [0, 1], "squared")

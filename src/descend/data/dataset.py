@@ -24,6 +24,7 @@ ROW_WORK = 20
 DENSE_ENTRY_WORK = 0.4
 # In a block. Larger temporaries leave the cache, and come as fresh pages from the system each time.
 MOST_ROWS = 80_000
+ROWS_PER_COLUMN = 4  # or so many, since each block returns vectors over the columns
 FLOAT32_WORK = 1e8  # multiply-adds in a sweep. Less does not repay compiling another kernel
 
 
@@ -180,8 +181,9 @@ class LocalDataset(Dataset):
         outputs = math.prod(self.outputs)
         entry_work = DENSE_ENTRY_WORK if self.matrix.dense else 1.0
         work = (entry_work * self.entries + ROW_WORK * self.rows) * outputs**0.5
-        if self.rows * outputs**0.5 > MOST_ROWS:
-            work = max(work, LARGEST_SHARE * self.rows * outputs**0.5 / MOST_ROWS)
+        most_rows = max(MOST_ROWS / outputs**0.5, ROWS_PER_COLUMN * self.width)
+        if self.rows > most_rows:
+            work = max(work, LARGEST_SHARE * self.rows / most_rows)
         cuts = shares(self.rows, work)
         return [self.whole] if len(cuts) == 1 else [self.whole.take(slice(*cut), cut[0]) for cut in cuts]
 

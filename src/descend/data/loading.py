@@ -3,15 +3,13 @@
 import functools
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from descend.data import checks, targets
 from descend.data.block import Block
-from descend.data.categories import widest_first
-from descend.data.column_blocks import Codes, ColumnBlocks
+from descend.data.column_blocks import ColumnBlocks
 from descend.data.dataset import Dataset, LocalDataset
 from descend.data.first_pass import moderate, surveyed
 from descend.data.targets import Loaded
@@ -95,8 +93,5 @@ def _labelled(
 
 
 def _in_memory(X: Any, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Dataset:
-    matrix, *moments = surveyed(X.tocsr() if isinstance(X, ColumnBlocks) else X, weights)
-    if isinstance(X, ColumnBlocks):
-        told = widest_first(own for own, part in X.placed() if isinstance(part, Codes) and part.table is None)
-        matrix = replace(matrix, categories=lambda: told)
+    matrix, *moments = surveyed(X, weights)
     return LocalDataset(Block(matrix, y, weights, offset), *moments)

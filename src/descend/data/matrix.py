@@ -72,8 +72,21 @@ class Matrix(Protocol):
         """
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
+def standardised(gram: np.ndarray, standard: Standardisation) -> np.ndarray:
+    """Turn the whole Gram matrix of [row, 1] into that of [(row - centre) * scale, 1], in place."""
+    shift, scale = np.append(standard[0], 0.0), np.append(standard[1], 1.0)
+    if shift.any():
+        gram -= np.outer(shift, gram[-1])
+        gram -= np.outer(gram[:, -1], shift)
+    gram *= scale
+    gram *= scale[:, None]
+    return gram
+
+
+def _read_only(array: Any) -> Any:
     """Numba would compile each kernel again for arrays that differ in being writable."""
+    if array is None:
+        return None
     view = np.asarray(array).view()
     view.flags.writeable = False
     return view
@@ -92,13 +105,17 @@ class MemoryMatrix:
     @classmethod
     def of(cls, X: Any) -> Self:
         if sp.issparse(X):
-            edges = X.indptr.astype(np.uint64)
-            columns = _read_only(X.indices).view(f"u{X.indices.itemsize}")
-            matrix = cls(SparseRows(_read_only(X.data), edges[:-1], edges[1:], columns), X.shape[1])
-            return replace(matrix, categories=cache(matrix._find_categories))
+            return cls.sparse(X.data, X.indices, X.indptr, X.shape[1])
         edges = np.arange(len(X) + 1, dtype=np.uint64)
         edges *= np.uint64(X.shape[1])
         return cls(DenseRows(_read_only(X.reshape(-1)), edges[:-1], edges[1:]), X.shape[1])
+
+    @classmethod
+    def sparse(cls, values: np.ndarray | None, columns: np.ndarray, edges: np.ndarray, width: int) -> Self:
+        """From the arrays of CSR. With no `values`, all are 1."""
+        edges, columns = edges.astype(np.uint64), _read_only(columns).view(f"u{columns.itemsize}")
+        matrix = cls(SparseRows(_read_only(values), edges[:-1], edges[1:], columns), width)
+        return replace(matrix, categories=cache(matrix._find_categories))
 
     def _find_categories(self) -> Categories:
         ends = np.full(self.width, self.width)
@@ -119,7 +136,10 @@ class MemoryMatrix:
         return len(self.rows.starts)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MemoryMatrix.of, (self.to_array(),)
+        X = self.to_array()
+        if self.only_ones:
+            return MemoryMatrix.sparse, (None, X.indices, X.indptr, self.width)
+        return MemoryMatrix.of, (X,)
 
     def centred(self, centre: np.ndarray) -> Self:
         return replace(self, rows=self.rows._replace(centre=centre))
@@ -127,6 +147,10 @@ class MemoryMatrix:
     @property
     def dense(self) -> bool:
         return isinstance(self.rows, DenseRows)
+
+    @property
+    def only_ones(self) -> bool:
+        return self.rows.values is None and self.rows.centre is None
 
     @cached_property
     def entries(self) -> int:
@@ -145,7 +169,7 @@ class MemoryMatrix:
             chosen: Any = slice(starts[0], stops[-1]) if len(self) else slice(0)
         else:
             chosen = np.repeat(starts - edges[:-1], stops - starts) + np.arange(edges[-1])
-        values = rows.values[chosen]
+        values = np.ones(edges[-1]) if rows.values is None else rows.values[chosen]
         if isinstance(rows, DenseRows):
             values = values.reshape(len(self), self.width)
             return values if rows.centre is None else values - rows.centre
@@ -197,14 +221,18 @@ class MemoryMatrix:
         sweep.transposed_times(self.rows, np.ascontiguousarray(u), product, *self._panel(u.shape[1:]))
         return product
 
-    def sweep(self, loss: LossTerm, labels: Any, theta: np.ndarray) -> Swept | None:
+    def sweep(
+        self, loss: LossTerm, labels: Any, theta: np.ndarray, u: np.ndarray | None = None
+    ) -> Swept | None:
+        """If `u` is given, sparse rows write their weighted derivatives to it."""
         if not loss.compiled:
             return None
         outputs, several = theta.shape[1:], labels[0].ndim == 2
         z, totals = np.empty((len(self), *outputs)), np.zeros(outputs if several else 1)
         height, tile = self._panel(outputs, self.sweep_type)
         theta = np.ascontiguousarray(theta, tile.values.dtype if tile else np.float64)
-        scratch = np.empty((height, *outputs)), np.empty((height, *outputs)), tile
+        u = np.empty((height, *outputs)) if u is None else u
+        scratch = u, np.empty_like(u) if several else u, tile
         gradient = np.zeros_like(theta)
         sweep.sweep(self.rows, loss, labels, theta, (z, gradient, totals), scratch)
         return totals if several else float(totals[0]), gradient.astype(float, copy=False), z
@@ -217,26 +245,34 @@ class MemoryMatrix:
         return sums, squares, norms, disorder
 
     def moments(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.only_ones:
+            return (sums := self.transposed_times(weights)), sums.copy()
         return self.survey(weights)[:2]
 
+    def quadratics(self, square: np.ndarray, linear: np.ndarray) -> np.ndarray:
+        """The sum over each row's entries of square[j] x^2 + linear[j] x."""
+        if self.only_ones:
+            return self.times(np.append((square + linear)[: self.width], 0.0))
+        sums = np.empty(len(self))
+        moments.row_quadratics(self.rows, square, linear, sums)
+        return sums
+
     def squared_distances(self, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        distances = np.empty(len(self))
-        moments.row_quadratics(self.rows, scale**2, -2 * centre * scale**2, distances)
+        distances = self.quadratics(scale**2, -2 * centre * scale**2)
         return np.maximum(distances + np.sum((centre * scale) ** 2), 0.0)
 
     def gram(self, weights: np.ndarray, standard: Standardisation, float32: bool = False) -> np.ndarray:
-        (centre, scale), size = standard, self.width + 1
+        size = self.width + 1
         if not self.dense and BLAS_ADVANTAGE * self.entries**2 < (len(self) * size) ** 2:
             gram = np.zeros((size, size))
             pairs = self.entries**2 / max(len(self), 1) / 2
-            for part in np.array_split(np.arange(len(self)), 1 + int(pairs / LARGEST_SHARE)):
+            height = 1 + int(len(self) / (1 + pairs // LARGEST_SHARE))
+            for first in range(0, len(self), height):
                 check_deadline()
-                grams.add_outer_products(self.take(part).rows, weights[part], gram)
+                part = slice(first, first + height)
+                grams.add_outer_products(self.take(part).rows, np.ascontiguousarray(weights[part]), gram)
             gram += gram.T - np.diag(gram.diagonal())
-            shift, scale = np.append(centre, 0.0), np.append(scale, 1.0)
-            gram -= np.outer(shift, gram[-1])
-            gram -= np.outer(gram[:, -1], shift)
-            return gram * scale * scale[:, None]
+            return standardised(gram, standard)
         factors = np.sqrt(weights)
         if size <= NARROW:
             side = size + -size % LANES

@@ -1,5 +1,7 @@
 """Copies some columns of the rows."""
 
+from typing import Any
+
 import numpy as np
 
 from descend.kernels.jit import kernel
@@ -18,15 +20,15 @@ def _count(rows: Rows, places: np.ndarray, counts: np.ndarray) -> None:
 
 
 @kernel
-def _copy(
-    rows: SparseRows, places: np.ndarray, edges: np.ndarray, values: np.ndarray, columns: np.ndarray
-) -> None:
+def _copy(rows: SparseRows, places: np.ndarray, edges: np.ndarray, values: Any, columns: np.ndarray) -> None:
     for i in range(len(edges) - 1):
         source, target = rows.starts[i], edges[i]
         # Every entry is written, and the next overwrites it unless it is kept: there is no branch to miss.
         while target < edges[i + 1]:
             place = places[rows.columns[source]]
-            values[target], columns[target] = rows.values[source], place
+            columns[target] = place
+            if values is not None:
+                values[target] = rows.values[source]
             source += np.uint64(1)
             target += np.uint64(place >= 0)
 
@@ -45,7 +47,7 @@ def dense_columns(rows: DenseRows, chosen: np.ndarray) -> np.ndarray:
     return out
 
 
-def sparse_columns(rows: SparseRows, width: int, chosen: np.ndarray) -> tuple[np.ndarray, ...]:
+def sparse_columns(rows: SparseRows, width: int, chosen: np.ndarray) -> tuple[Any, ...]:
     """The values, column numbers and row edges of the `chosen` columns, which are all different."""
     places = np.full(width, -1, np.int32)
     places[chosen] = np.arange(len(chosen))
@@ -54,7 +56,8 @@ def sparse_columns(rows: SparseRows, width: int, chosen: np.ndarray) -> tuple[np
     edges = np.zeros(len(rows.starts) + 1, np.uint64)
     list(parallel_map(lambda part: _count(part[0], places, edges[part[1] + 1 : part[2] + 1]), parts))
     np.cumsum(edges, out=edges)
-    values, columns = np.empty(edges[-1], rows.values.dtype), np.empty(edges[-1], np.uint32)
+    values = None if rows.values is None else np.empty(edges[-1], rows.values.dtype)
+    columns = np.empty(edges[-1], np.uint32)
     list(
         parallel_map(
             lambda part: _copy(part[0], places, edges[part[1] : part[2] + 1], values, columns), parts

@@ -29,7 +29,7 @@ class DenseRows(NamedTuple):
 
 
 class SparseRows(NamedTuple):
-    values: np.ndarray
+    values: Any  # None if all are 1, which leaves a third of the bytes to read
     starts: np.ndarray
     stops: np.ndarray
     columns: np.ndarray
@@ -78,6 +78,8 @@ def entry(rows: Any, start: Any, k: Any) -> Any:
 def _stored_entry(rows: Any, start: Any, k: Any) -> Any:
     if is_dense(rows):
         return lambda rows, start, k: (k, np.float64(rows.values[start + k]))
+    if rows.types[0] == types.none:
+        return lambda rows, start, k: (rows.columns[start + k], 1.0)
     return lambda rows, start, k: (rows.columns[start + k], np.float64(rows.values[start + k]))
 
 
@@ -98,6 +100,8 @@ def _difference(_: Any, left: Any, right: Any) -> Any:
 @intrinsic
 def prefetch_entry(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        if array == types.none:
+            return
         data = context.make_array(array)(context, builder, arguments[0]).data
         address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
@@ -108,11 +112,15 @@ def prefetch_entry(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
-@helper
-def prefetch(array: np.ndarray, start: Any, length: Any) -> None:
+@by_type
+def prefetch(array: Any, start: Any, length: Any) -> Any:
     """Ask for a stretch of a contiguous array to be brought into the cache."""
-    for k in range(np.intp(start), np.intp(start + length), CACHE_LINE // array.itemsize):
-        prefetch_entry(array, k)
+
+    def lines(array: np.ndarray, start: Any, length: Any) -> None:
+        for k in range(np.intp(start), np.intp(start + length), CACHE_LINE // array.itemsize):
+            prefetch_entry(array, k)
+
+    return (lambda array, start, length: None) if array == types.none else lines
 
 
 @by_type
