@@ -36,17 +36,17 @@ def test_weights_count_as_repeated_rows_but_leave_the_counts(cuts, as_text):
     assert (summary.mean, summary.deviation) == pytest.approx((np.nanmean(repeated), np.nanstd(repeated)))
     assert summary.quantiles([0.5]) == pytest.approx(np.nanmedian(repeated), rel=0.03)
     assert (summary.rows, summary.missing, summary.mass) == (400, np.isnan(values).sum(), len(repeated))
-    assert summary.masses["nan" if as_text else ""] == np.isnan(repeated).sum()
+    assert summary.mass - summary.number_mass == np.isnan(repeated).sum()
 
 
 def test_categories_have_rows_and_weights():
     cells = np.array(["a", "b", None, "A", "a", "c"])
     summary = in_parts(cells, np.array([1, 20, 4, 0.5, 1, 0]), [3])
-    assert summary.categories(False) == {"a": 3, "b": 1, "c": 1}
-    assert summary.categories(False, weighted=True) == {"a": 2.5, "b": 20, "c": 0}
-    assert (summary.masses[""], summary.mass) == (4, 26.5)
-    plain = summarise(column_of(cells))
-    assert (plain.masses, plain.mass) == ({"a": 2, "A": 1, "b": 1, "c": 1, "": 1}, 6)
+    found = summary.categories(False)
+    assert (found.texts, list(found.rows), list(found.masses)) == (["a", "b", "c"], [3, 1, 1], [2.5, 20, 0])
+    assert summary.mass == 26.5
+    plain = summarise(column_of(cells)).spellings
+    assert (plain.texts, list(plain.masses)) == (["A", "a", "b", "c"], [1, 2, 1, 1])
 
 
 SIZES, CELLS = ["XS", "S", "M", "L"], ["L", "M", None, "S"]

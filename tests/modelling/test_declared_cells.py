@@ -50,7 +50,7 @@ def from_csv(model, cells):
 def as_stored_earlier(model, **changes):
     fields = msgspec.to_builtins(model.preparation) | changes
     del fields["literal"]
-    return replace(model, design=msgspec.convert(fields, type(model.preparation)))
+    return replace(model, preparation=msgspec.convert(fields, type(model.preparation)))
 
 
 @pytest.mark.parametrize("typed", DECLARED)

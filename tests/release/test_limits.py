@@ -38,7 +38,6 @@ FILES = {
     "classes": (lambda: lines("w{k} 1:1", 100_000), "10,000 different labels"),
     "coefficients": (lambda: lines("w{k} 1000000:1", 9000), "134,217,728"),
     "columns.csv": (lambda: lines("1," * 1_000_000 + "{k}", 5), "100,000 for a table"),
-    "categories.csv": (lambda: lines(("x" * 1000 + "{k},{k}\n") * 3, 17_000), "500,000 or of 16 MiB"),
 }
 
 

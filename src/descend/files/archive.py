@@ -13,13 +13,14 @@ import numpy as np
 from descend.files.output import replacing
 
 HEADER = "model.json"
+# Of a header that is compressed, as ours never are. A small file must not unpack to a huge one.
 MAX_HEADER_BYTES = 2**26
 MAX_BYTES = 2**31
 
 
 def write_archive(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     text = msgspec.json.format(json.dumps(header, allow_nan=False, ensure_ascii=False).encode())
-    _check_size(len(text), sum(array.nbytes + 128 for array in arrays.values()))
+    _check_size(len(text) + sum(array.nbytes + 128 for array in arrays.values()))
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(HEADER), text)
         for name, array in arrays.items():
@@ -31,8 +32,10 @@ def read_members(file: IO[bytes]) -> dict[str, bytes]:
     """Unpack an archive. Its checksums catch damage, and its stated sizes bound the work."""
     with zipfile.ZipFile(file) as archive:
         entries = archive.infolist()
+        _check_size(sum(entry.file_size for entry in entries))
         header_bytes = sum(entry.file_size for entry in entries if entry.filename == HEADER)
-        _check_size(header_bytes, sum(entry.file_size for entry in entries) - header_bytes)
+        if header_bytes > max(MAX_HEADER_BYTES, file.seek(0, io.SEEK_END)):
+            raise ValueError(f"its header unpacks to more than the limit of {MAX_HEADER_BYTES >> 20} MiB")
         members = {}
         for entry in entries:
             # With the other methods, zipfile unpacks more than it was asked for.
@@ -52,8 +55,6 @@ def decode_array(content: bytes) -> np.ndarray:
     return flat.reshape(shape, order="F" if fortran_order else "C")
 
 
-def _check_size(header_bytes: int, array_bytes: int) -> None:
-    if header_bytes > MAX_HEADER_BYTES or header_bytes + array_bytes > MAX_BYTES:
-        raise ValueError(
-            f"the model is above the limit of {MAX_BYTES >> 30} GiB ({MAX_HEADER_BYTES >> 20} MiB of header)"
-        )
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"the model is above the limit of {MAX_BYTES >> 30} GiB")

@@ -75,7 +75,7 @@ def learn_from(given: Data, setup: Setup, share: float | None, seed: int, notify
     path = source.places.path
     recipe = recipe_for(source, setup)
     table = read_columns(source, recipe.positions, recipe.texts, recipe.spelling, Spelling(), {})
-    keys = read_keys(source, recipe)
+    keys = read_keys(source, table, recipe)
     _report(path, source.notices, notify)
     source.cells.release()
     table, keys = _with_targets(table, keys, recipe, notify)

@@ -5,42 +5,46 @@ from collections.abc import Mapping
 import numpy as np
 
 from descend.files.flags import flag
-from descend.files.tables.source import Source
-from descend.files.tables.spelling import Spelling, category_key, clean
-from descend.files.tables.table import read_columns
+from descend.files.tables.column import Column, clean_texts
+from descend.files.tables.source import Source, by_first_row
+from descend.files.tables.spelling import Spelling, category_keys
+from descend.files.tables.table import Table, read_columns
 from descend.modelling.design.recipe import Recipe
 
 Keys = Mapping[str, np.ndarray]  # for "cluster", "cv_group" and "cv_time": a number for each row
 Split = tuple[np.ndarray, np.ndarray]  # the rows to fit, and those to hold out
 
 
-def read_keys(source: Source, recipe: Recipe) -> Keys:
-    """NaN where a cell is missing."""
+def read_keys(source: Source, table: Table, recipe: Recipe) -> Keys:
+    """NaN where a cell is missing. `table` has the columns that were read already."""
     keys = {}
     for option, name in recipe.keys.items():
         position = source.names.index(name)
         if option == "cv_time":
-            table = read_columns(source, {name: position}, (), recipe.spelling, Spelling(), {})
-            keys[option] = table.numbers(name, f"{flag('cv_time')} needs dates, times or numbers")
+            times = read_columns(source, {name: position}, (), recipe.spelling, Spelling(), {})
+            keys[option] = times.numbers(name, f"{flag('cv_time')} needs dates, times or numbers")
         else:
-            keys[option] = _groups(source, position, recipe)
+            keys[option] = _groups(source, position, table.columns.get(name), recipe)
     return keys
 
 
-def _groups(source: Source, position: int, recipe: Recipe) -> np.ndarray:
+def _groups(source: Source, position: int, column: Column | None, recipe: Recipe) -> np.ndarray:
     """Letter case counts where it is declared. Elsewhere to merge two groups is safer than to split one."""
-    texts, codes = source.cells.texts(position)
-    absent = recipe.spelling.given_words | {""} if source.marks_missing else recipe.spelling.missing_words
-    cells = [None if cell.casefold() in absent else category_key(cell, True) for cell in map(clean, texts)]
-    match_case = recipe.match_case or position in source.categorical
-    names = {cell: category_key(cell, match_case) for cell in cells if cell is not None}
-    numbers = {name: k for k, name in enumerate(dict.fromkeys(names.values()))}
-    if len(numbers) < len(names):
+    from descend.files.tables.arrow import ranks_of
+
+    if column is None or column.codes is None:
+        cells, spelling = source.cells.texts(position), recipe.spelling
+        texts = clean_texts(cells, spelling.given_words if source.marks_missing else spelling.missing_words)
+        column = Column(np.empty(0), "", texts, cells.codes)
+    exact = category_keys(column.texts, match_case=True)
+    names = exact if recipe.match_case or position in source.categorical else category_keys(exact)
+    groups = np.where(column.is_missing, np.nan, ranks_of(names))
+    if names != exact and (count := len(set(names) - {""})) < (values := len(set(exact) - {""})):
         source.notices.append(
-            f"the {len(names):,} values of {source.names[position]} are {len(numbers):,} groups, "
+            f"the {values:,} values of {source.names[position]} are {count:,} groups, "
             f"as some differ in letter case alone ({flag('match_case', True)} keeps them apart)"
         )
-    return np.array([np.nan if cell is None else numbers[names[cell]] for cell in cells], float)[codes]
+    return column.by_row(groups)
 
 
 def split(rows: int, share: float, seed: int, keys: Keys) -> Split:
@@ -51,8 +55,8 @@ def split(rows: int, share: float, seed: int, keys: Keys) -> Split:
     if "cv_time" in keys:
         turn = np.unique(-keys["cv_time"], return_inverse=True)[1]
     elif option := _grouping(keys):
-        groups, group = np.unique(keys[option], return_inverse=True)
-        turn = shuffled(len(groups))[group]
+        group = by_first_row(keys[option])
+        turn = shuffled(group.max() + 1)[group]
     else:
         turn = shuffled(rows)
     taken = np.append(0, np.cumsum(np.bincount(turn)))
@@ -72,7 +76,8 @@ def folds(count: int, seed: int, keys: Keys) -> list[Split] | int:
         return [(np.flatnonzero(period < k), np.flatnonzero(period == k)) for k in range(1, count + 1)]
     if not (option := _grouping(keys)):
         return count
-    _, group, sizes = np.unique(keys[option], return_inverse=True, return_counts=True)
+    group = by_first_row(keys[option])
+    sizes = np.bincount(group)
     if len(sizes) < count:
         raise ValueError(f"{flag(option)} has {len(sizes):,} groups, too few for {count} folds")
     # Groups are dealt in the order of their size, so that the folds come out alike.

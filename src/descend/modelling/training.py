@@ -17,7 +17,7 @@ from descend.losses.deviances import Poisson
 from descend.losses.loss_term import LossTerm
 from descend.losses.named import named_loss
 from descend.modelling import labels
-from descend.modelling.design.matrix import expanded
+from descend.modelling.design.matrix import dense_if_small, expanded
 from descend.modelling.design.table import TableDesign
 from descend.modelling.model import Model
 from descend.modelling.model_file import MAX_COEFFICIENTS
@@ -226,7 +226,7 @@ def _learn_in_parts(path: Path, setup: Setup, share: float | None, notify: Notif
 
 def _placed(X: Any, device: str | None) -> Any:
     if device is None:
-        return X
+        return dense_if_small(X)
     from descend.data.tensors import on_device
 
     return on_device(expanded(X), device)

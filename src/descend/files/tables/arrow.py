@@ -50,9 +50,7 @@ class ArrowCells:
         if column.null_count == len(column):
             return Texts([""], np.zeros(len(column), np.int32))
         if pa.types.is_dictionary(column.type) and column.num_chunks == 1:
-            # Its own codes are quicker to tell apart than its texts.
-            used, codes = _encoded(pa.chunked_array([column.chunk(0).indices]))
-            return Texts(_as_texts(pa.chunked_array([column.chunk(0).dictionary.take(used)])), codes)
+            return _dictionary_texts(column)
         column = self._decoded(k)
         if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
             return Texts.of("" if cell is None else str(cell) for cell in column.to_pylist())
@@ -73,6 +71,18 @@ class ArrowCells:
     def _decoded(self, k: int) -> pa.ChunkedArray:
         column = self.columns[k]
         return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def _dictionary_texts(column: pa.ChunkedArray) -> Texts:
+    """Its own codes serve, without the levels that no row has."""
+    levels = column.chunk(0).dictionary
+    codes = _view(column.chunk(0).indices.cast(pa.int32()), np.int32).copy()
+    if column.null_count:
+        codes[to_flags(column.is_null())] = len(levels)
+    used = np.bincount(codes, minlength=len(levels)) > 0
+    texts = _as_texts(pa.chunked_array([levels.filter(from_flags(used[: len(levels)]))]))
+    codes = codes if used.all() else (np.cumsum(used, dtype=np.int32) - 1)[codes]
+    return Texts(texts + [""] * bool(column.null_count), codes)
 
 
 def _encoded(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
@@ -109,8 +119,9 @@ def _as_texts(column: pa.ChunkedArray) -> list[str]:
         moments = column.cast(pa.timestamp(kind.unit)).cast(pa.string())
         moments = pc.replace_substring_regex(moments, r"\.0*$|(\.\d*[1-9])0*$", r"\1")
         return [text + "+00" * bool(kind.tz) if text else "" for text in moments.to_pylist()]
-    if pa.types.is_boolean(kind):
-        column = column.cast(pa.string())
+    if pa.types.is_boolean(kind) or pa.types.is_integer(kind) or _is_text(kind):
+        texts = column.cast(pa.large_string()).to_pylist()
+        return [text or "" for text in texts] if column.null_count else texts
     cells = (
         cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in column.to_pylist()
     )
@@ -145,10 +156,33 @@ def _word_set(words: frozenset[str]) -> pa.Array:
 
 
 def from_texts(texts: Iterable[str]) -> pa.Array:
-    encoded = [text.encode() for text in texts]
-    starts = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(starts), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+    return _large(list(texts)).cast(pa.string())
+
+
+def _large(texts: list[str]) -> pa.Array:
+    """Of any total length."""
+    joined = "".join(texts)
+    lengths = map(len, texts) if joined.isascii() else map(len, map(str.encode, texts))
+    starts = np.append(0, np.cumsum(np.fromiter(lengths, np.int64, len(texts))))
+    buffers = [None, pa.py_buffer(starts), pa.py_buffer(joined.encode())]
+    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+
+
+def matching(texts: list[str], pattern: str) -> np.ndarray:
+    return to_flags(pc.match_substring_regex(pa.chunked_array([_large(texts)]), pattern))
+
+
+def ranks_of(texts: list[str]) -> np.ndarray:
+    """Each text's position among the different ones, in order."""
+    return _view(pc.rank(_large(texts), tiebreaker="dense"), np.int64) - 1
+
+
+def positions_in(among: list[str], texts: list[str]) -> np.ndarray:
+    """-1 for a text that is not there."""
+    if texts == among:
+        return np.arange(len(texts), dtype=np.int32)
+    found = pa.chunked_array([pc.index_in(_large(texts), _large(among))])
+    return np.where(to_flags(found.is_null()), -1, _joined(found, np.int32))
 
 
 def text_scalar(text: str) -> pa.Scalar:

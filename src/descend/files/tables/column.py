@@ -3,6 +3,7 @@
 import collections
 import functools
 import math
+import operator
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -13,16 +14,18 @@ import numpy as np
 from descend.files.flags import flag
 from descend.files.tables.source import Texts
 from descend.files.tables.spelling import (
+    BLANKS,
     DURATION,
     HABITS,
     LETTER_CODE,
     Habits,
     Parsed,
     Spelling,
+    are_among,
     century_of,
-    clean,
+    cleaned,
     evident_choice,
-    is_blank,
+    may_be_values,
     period_start,
     read_date,
     read_duration,
@@ -33,6 +36,8 @@ from descend.files.tables.spelling import (
 AMBIGUITIES = {"decimal": "a decimal comma or grouped thousands", "dates": "the day or the month first"}
 # Texts for which a habit's first choice goes without saying: 1.234 and 01.02.2024.
 CUSTOMARY = {"decimal": re.compile(r"[^,]*"), "dates": re.compile(r"\D*\d+\..*")}
+# Lines with a whole number or nothing, as identifiers mostly are.
+WHOLE_NUMBERS = re.compile(r"(?:(?:-?[0-9]{1,18})?\n)*+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +68,9 @@ class Column:
     @functools.cached_property
     def is_missing(self) -> np.ndarray:
         """For each entry of `values`."""
-        return np.isnan(self.values) if self.codes is None else np.array([not text for text in self.texts])
+        if self.codes is None:
+            return np.isnan(self.values)
+        return np.fromiter(map(operator.not_, self.texts), bool, len(self.texts))
 
     @functools.cached_property
     def is_word(self) -> np.ndarray:
@@ -72,7 +79,7 @@ class Column:
             return np.zeros(len(self.values), bool)
         if self.declared:
             return np.isnan(self.values) & ~self.is_missing
-        return np.isnan(self.values) & np.array([not is_blank(text) for text in self.texts])
+        return np.isnan(self.values) & ~are_among(self.texts, BLANKS)
 
 
 class Clues(NamedTuple):
@@ -87,14 +94,34 @@ class Clues(NamedTuple):
     unit_case: bool = True  # mW and MW differ
 
 
+def clean_texts(cells: Texts, missing: frozenset[str]) -> list[str]:
+    """With "" for the words that stand for a missing cell."""
+    texts = list(cleaned(cells.distinct))
+    for k in np.flatnonzero(are_among(texts, missing)) if missing else ():
+        texts[k] = ""
+    return texts
+
+
 def understood(cells: Texts, missing: frozenset[str], clues: Clues) -> Column:
+    texts = clean_texts(cells, missing)
+    lines, values = "\n".join(texts) + "\n", np.full(len(texts), math.nan)
+    if WHOLE_NUMBERS.fullmatch(lines):
+        return Column(np.array([text or "nan" for text in texts], float), "", texts, cells.codes)
+    if not re.search(r"\d", lines):
+        return Column(values, "", texts, cells.codes)
+    entries = np.flatnonzero(may_be_values(texts))
+    best = _best_reading([texts[k] for k in entries], clues)
+    values[entries] = best.values
+    doubt = best.doubt and (int(entries[best.doubt[0]]), best.doubt[1])
+    return replace(best, values=values, texts=texts, codes=cells.codes, doubt=doubt)
+
+
+def _best_reading(texts: list[str], clues: Clues) -> Column:
     """As whichever of numbers, dates and durations leaves the fewest words."""
-    texts = ["" if text.casefold() in missing else text for text in map(clean, cells.distinct)]
-    best = blank = Column(np.full(len(texts), math.nan), "", texts, cells.codes)
-    if re.search(r"\d", "".join(texts)):
-        for reading in (_as_numbers, _as_dates, _as_durations):
-            if best.is_word.any():
-                best = min(best, reading(blank, clues), key=lambda column: column.is_word.sum())
+    best = blank = Column(np.full(len(texts), math.nan), "", texts, np.arange(len(texts)))
+    for reading in (_as_numbers, _as_dates, _as_durations):
+        if best.is_word.any():
+            best = min(best, reading(blank, clues), key=lambda column: column.is_word.sum())
     return best
 
 

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -47,6 +47,12 @@ class Texts(NamedTuple):
         positions: dict[str, int] = {}
         codes = np.fromiter((positions.setdefault(text, len(positions)) for text in cells), np.intp)
         return cls(list(positions), codes)
+
+
+def by_first_row(codes: Any) -> np.ndarray:
+    """Numbered from 0 as they first occur, whatever order their source gave them."""
+    _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse]
 
 
 class Numbers(NamedTuple):

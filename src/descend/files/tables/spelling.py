@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, date, datetime
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
 from descend.files.wording import label_text
@@ -17,6 +18,7 @@ MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
 # Among numbers these are missing too. Among words, as in + and -, they are categories.
 DASHES = frozenset({"-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}", ".", "..", "..."})
 DASHES |= {"*" * width for width in range(1, 17)}  # as Fortran fills a field
+BLANKS = MISSING | DASHES
 PADDED_CODE = re.compile(r"0\d+")
 SECONDS_A_DAY = 86_400
 # A year ahead is as far from today as this many behind: tables have more births than maturities.
@@ -67,9 +69,28 @@ def clean(text: str) -> str:
     return text if text.isprintable() else "".join(filter(str.isprintable, text)).strip()
 
 
+def cleaned(texts: list[str]) -> list[str]:
+    """Most columns need nothing, which one look at all their texts together shows."""
+    joined = f"|{'|'.join(texts)}|"
+    has_gaps = any(gap in joined for gap in ("  ", " |", "| "))
+    if has_gaps or not (joined.isprintable() and unicodedata.is_normalized("NFC", joined)):
+        return list(map(clean, texts))
+    return texts
+
+
+def _casefolded(texts: list[str]) -> list[str]:
+    joined = "".join(texts)
+    return texts if joined == joined.casefold() else list(map(str.casefold, texts))
+
+
+def are_among(texts: list[str], words: Collection[str]) -> np.ndarray:
+    """In any letter case."""
+    return np.fromiter(map(words.__contains__, _casefolded(texts)), bool, len(texts))
+
+
 def is_blank(text: str) -> bool:
     """Whether a clean text could stand for a missing number."""
-    return text.casefold() in MISSING or text in DASHES
+    return text.casefold() in BLANKS
 
 
 _POINT_ZERO = re.compile(r"(-?\d+)\.0+")
@@ -81,6 +102,13 @@ def category_key(text: str, match_case: bool = False) -> str:
         return whole[1]
     folded = text.casefold()
     return text if match_case and folded not in ("true", "false") else folded
+
+
+def category_keys(texts: list[str], match_case: bool = False) -> list[str]:
+    folded = "".join(texts).casefold()
+    if any(mark in folded for mark in (".0", "true", "false")):
+        return [category_key(text, match_case) for text in texts]
+    return texts if match_case else _casefolded(texts)
 
 
 _MINUS = r"\-\u2212\u2013"
@@ -138,7 +166,8 @@ FIRST_DAY = date(1970, 1, 1)
 _EPOCHS = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|(?:t?em|o)?ber)?\.?"
-_WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6}[.,]? )?"
+_WEEKDAYS = "Mon|Tue|Wed|Thu|Fri|Sat|Sun"
+_WEEKDAY = rf"(?:(?:{_WEEKDAYS})[a-z]{{0,6}}[.,]? )?"
 _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<year>\d{4}|\d\d)"
 _FULL_YEAR = r"(?P<year>(?:19|20)\d\d)"
 _ZONE = r"(?P<zone>Z|UTC|GMT|[+-][\d:]+)"
@@ -295,6 +324,16 @@ HABITS = {
     "dates": Habit(read_date, ("dmy", "mdy"), re.compile(r"(?:[^\W\d]+[.,]? )?\d\d?([-/.])\d\d?\1").match),
     "clock": Habit(read_duration, ("hm", "ms"), re.compile(r"[-+]?\d+:\d\d").fullmatch),
 }
+
+
+# How every number, date and duration starts, in the syntax of RE2. It rules out most names and codes.
+_VALUE_START = rf"(?i)^([^a-z]|[a-z]{{1,3}}[$ ]|{_WEEKDAYS}|{'|'.join(_MONTHS)}|p?t?[^a-z]+[dhms])"
+
+
+def may_be_values(texts: list[str]) -> np.ndarray:
+    from descend.files.tables.arrow import matching
+
+    return matching(texts, _VALUE_START)
 
 
 def any_reading(text: str) -> Parsed:

@@ -10,7 +10,7 @@ from descend.files.examples import Places
 from descend.files.flags import flag
 from descend.files.tables.column import Clues, Column, understood
 from descend.files.tables.source import Numbers, Source
-from descend.files.tables.spelling import DATE, DURATION, Habits, Spelling, clean, is_value, read_number
+from descend.files.tables.spelling import DATE, DURATION, Habits, Spelling, cleaned, is_value, read_number
 from descend.files.wording import Faults, counted
 from descend.kernels.threads import parallel_map
 
@@ -123,7 +123,7 @@ def read_columns(
             source.cells.texts(k), plain.given_words if as_written else plain.missing_words, clues
         )
         return (
-            replace(column, declared=True, order=tuple(map(clean, source.cells.order(k))))
+            replace(column, declared=True, order=tuple(cleaned(source.cells.order(k))))
             if declared
             else column
         )

@@ -1,12 +1,13 @@
 """A column as an indicator for each of its levels."""
 
+import itertools
 from collections.abc import Iterator
 from typing import ClassVar, Self
 
 import numpy as np
 
 from descend.data.column_blocks import Codes
-from descend.files.tables.spelling import category_key, read_number
+from descend.files.tables.spelling import category_keys, may_be_values, read_number
 from descend.files.tables.table import Table
 from descend.files.wording import counted, listing, natural_key
 from descend.modelling.design.kinds import is_numeric, matches_case
@@ -32,29 +33,24 @@ class Categories(Encoder, frozen=True, tag="categories"):
     def why_shrunk(cls, summary: Summary, target: Summary) -> str:
         if len(summary.spellings) <= FEW_LEVELS or not target.mass:
             return ""
-        sizes = list(summary.categories(True, weighted=True).values())
+        sizes = summary.categories(True).masses
         events = np.median(sizes) * _event_share(target) * target.count / target.mass
         return "categories of many thin levels" if len(sizes) > MOST_LEVELS or round(events) < THIN else ""
 
     @classmethod
     def learn(cls, spec: TermSpec, summary: Summary) -> Self | str:
         match_case = spec.match_case or matches_case(summary)
-        counts = summary.categories(match_case, weighted=True)
-        if summary.spellings.total() < summary.rows:
-            counts[""] = summary.mass - sum(counts.values())
-        if len(counts) == 1 and (spec.intercept or spec.baseline):
+        found = summary.categories(match_case)
+        levels, masses = list(found), found.masses
+        if found.total() < summary.rows:
+            levels, masses = [*levels, ""], np.append(masses, summary.mass - masses.sum())
+        if len(levels) == 1 and (spec.intercept or spec.baseline):
             return "as constant"
-        first = (
-            (
-                summary.first_level
-                or max(
-                    sorted(counts, key=lambda level: (not level, level.casefold())), key=counts.__getitem__
-                )
-            )
-            if spec.baseline
-            else None
-        )
-        return cls(spec.column, [level for level in counts if level != first], first, match_case)
+        baseline = None
+        if spec.baseline:
+            baseline = summary.first_level or _commonest(levels, masses)
+            levels.remove(baseline)
+        return cls(spec.column, levels, baseline, match_case)
 
     def describe(self) -> str:
         return f"{len(self.known):,}"
@@ -79,38 +75,44 @@ class Categories(Encoder, frozen=True, tag="categories"):
     def encode(self, table: Table, notices: list[str]) -> Iterator[Codes]:
         column = table.columns[self.column]
         positions = positions_among(self.known, column.texts, self.match_case)
-        found = column.by_row(positions)
-        if unseen := np.count_nonzero(found < 0):
-            entries = np.unique(column.by_row(np.arange(len(positions)))[found < 0])
+        if (positions < 0).any() and (unseen := np.count_nonzero(is_new := column.by_row(positions < 0))):
+            entries = np.unique(column.by_row(np.arange(len(positions)))[is_new])
             texts = sorted({column.texts[k] or MISSING_NAME for k in entries})
             effect = "adds nothing" if self.baseline is None else f"counts as {self.baseline or MISSING_NAME}"
             notices.append(
                 f"{self.column} has a category never seen in training ({listing(texts)}) "
                 f"in {counted(unseen, 'row')}, where it {effect}"
             )
-        found[found == self.features] = BASELINE
-        yield Codes(found, self.features)
+        positions[positions == self.features] = BASELINE
+        yield Codes(column.by_row(positions), self.features)
+
+
+def _commonest(levels: list[str], masses: np.ndarray) -> str:
+    """Of several, the first in the alphabet, and a missing cell last."""
+    tied = itertools.compress(levels, masses == masses.max())
+    return min(filter(None, tied), key=str.casefold, default="")
 
 
 def _event_share(target: Summary) -> float:
     """Of the rows whose target is not its usual end, such as 0; or of a class other than the commonest."""
     if is_numeric(target):
         return 1 - max(target.end_masses.values(), default=0.0) / target.mass
-    masses = list(target.categories(True, weighted=True).values())
-    return (1 - max(masses) / sum(masses)) / max(len(masses) - 1, 1)
+    masses = target.categories(True).masses
+    return (1 - masses.max() / masses.sum()) / max(len(masses) - 1, 1)
 
 
 def positions_among(levels: list[str], texts: list[str], match_case: bool) -> np.ndarray:
     """Each text's position, or -1. Failing its key, a number matches in any spelling, as 007 does 7."""
-    exact = {level: k for k, level in enumerate(levels)}
-    positions = np.array([exact.get(text, -1) for text in texts], np.int32)
+    from descend.files.tables.arrow import positions_in
+
+    positions = positions_in(levels, texts)
     if len(others := np.flatnonzero(positions < 0)):
-        by_key = {category_key(level, match_case): k for k, level in enumerate(levels)}
-        positions[others] = [by_key.get(category_key(texts[k], match_case), -1) for k in others]
-    if (positions < 0).any():
-        by_number = {_as_number(level): k for k, level in enumerate(levels)} | {None: -1}
-        for k in np.flatnonzero(positions < 0):
-            positions[k] = by_number.get(_as_number(texts[k]), -1)
+        keys = category_keys([texts[k] for k in others], match_case)
+        from_last = positions_in(category_keys(levels, match_case)[::-1], keys)
+        positions[others] = np.where(from_last < 0, -1, len(levels) - 1 - from_last)
+    if numbers := {k: found for k in np.flatnonzero(positions < 0) if (found := _as_number(texts[k]))}:
+        by_number = {_as_number(levels[k]): k for k in np.flatnonzero(may_be_values(levels))}
+        positions[list(numbers)] = [by_number.get(number, -1) for number in numbers.values()]
     return positions
 
 

@@ -79,6 +79,8 @@ def _may_be_an_identifier(summary: Summary) -> bool:
 
 def _case_twins(summary: Summary) -> str:
     """The first few texts that became one category."""
+    if len(summary.categories(match_case=False)) == len(summary.spellings):
+        return ""
     twins = collections.defaultdict(list)
     for text in summary.categories(match_case=True):
         twins[category_key(text)].append(text[:40])

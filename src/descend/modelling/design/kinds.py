@@ -6,9 +6,10 @@ import re
 from descend.files.tables.spelling import (
     PADDED_CODE,
     any_reading,
-    category_key,
+    category_keys,
     is_blank,
     is_value,
+    may_be_values,
     read_number,
 )
 from descend.modelling.design.summary import Summary
@@ -49,15 +50,16 @@ def is_numeric(summary: Summary) -> bool:
     ):
         return True
     # 2,5 beside 1.5 is a number too. So is 400 g beside 2 kg, unless there are few enough to be categories.
-    allowed, units = RARE_SHARE * cells, set()
-    for word in words:
+    candidates = words.where(may_be_values(words.texts))
+    allowed, units = RARE_SHARE * cells - (words.total() - candidates.total()), set()
+    for word, rows in zip(candidates, candidates.rows, strict=True):
         if (found := any_reading(word)) and not (few and found[1].isalpha()):
             units.add(found[1])
         else:
-            allowed -= summary.spellings[word]
+            allowed -= rows
         if allowed < 0 or len(units) > FEW_KINDS:  # 12 Broadway is no measure
             return False
-    return True
+    return allowed >= 0
 
 
 def is_quantity(summary: Summary) -> bool:
@@ -66,8 +68,8 @@ def is_quantity(summary: Summary) -> bool:
     if any(map(PADDED_CODE.fullmatch, spellings)) and not re.search("[.,]", "".join(_filled(summary))):
         return False
     if words and len(spellings) <= min(FEW_CATEGORIES, spellings.total() / 2):
-        are_levels = (spellings[w] > 1 and not (is_value(w) or FAILED_NUMBER.fullmatch(w)) for w in words)
-        if all(are_levels):
+        are_levels = not any(is_value(word) or FAILED_NUMBER.fullmatch(word) for word in words)
+        if are_levels and words.rows.min() > 1:
             return False
     return is_numeric(summary)
 
@@ -79,7 +81,7 @@ def _filled(summary: Summary) -> list[str]:
 def is_identifier(summary: Summary) -> bool:
     if summary.declared:
         return False
-    cells, categories = summary.spellings.total(), len(set(map(category_key, summary.spellings)))
+    cells, categories = summary.spellings.total(), len(set(category_keys(summary.spellings.texts)))
     return 2 * categories > cells and (categories > FEW_CATEGORIES or categories == cells > 4)
 
 
@@ -87,9 +89,12 @@ def matches_case(summary: Summary) -> bool:
     """For declared levels, for genotypes, for mW beside MW, and where nothing else tells the texts apart."""
     if summary.declared:
         return True
+    keys, exact = (category_keys(summary.spellings.texts, match_case) for match_case in (False, True))
+    if keys == exact or len(set(keys)) == len(keys):
+        return False
     groups = collections.defaultdict(set)
-    for text in summary.spellings:
-        groups[category_key(text)].add(category_key(text, match_case=True))
+    for key, text in zip(keys, exact, strict=True):
+        groups[key].add(text)
     return any(
         len(groups) == 1
         or GENOTYPE.fullmatch(key)

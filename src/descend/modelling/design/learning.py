@@ -25,8 +25,8 @@ from descend.modelling.design.summary import Summary
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.term import Encoder, TermSpec
 
-MAX_CATEGORIES = 500_000
-MAX_CATEGORY_BYTES = 2**24
+MAX_CATEGORIES = 20_000_000
+MAX_PRODUCTS = 500_000
 
 
 class Choices(NamedTuple):
@@ -119,13 +119,12 @@ def _habits(summary: Summary) -> Habits:
 
 
 def _check_categories(encoders: list[Encoder]) -> None:
-    levels = {encoder.column: encoder.levels for encoder in encoders if isinstance(encoder, Categories)}
-    count, size = sum(map(len, levels.values())), sum(len("".join(own).encode()) for own in levels.values())
-    if count > MAX_CATEGORIES or size > MAX_CATEGORY_BYTES:
-        most = max(levels, key=lambda name: len(levels[name]))
+    sizes = {encoder.column: len(encoder.levels) for encoder in encoders if isinstance(encoder, Categories)}
+    if (count := sum(sizes.values())) > MAX_CATEGORIES:
+        most = max(sizes, key=sizes.__getitem__)
         raise ValueError(
-            f"the table has {count:,} categories, above the limit of {MAX_CATEGORIES:,} or of "
-            f"{MAX_CATEGORY_BYTES >> 20} MiB of text; {flag('drop', most)}, which has {len(levels[most]):,}"
+            f"the table has {count:,} categories, above the limit of {MAX_CATEGORIES:,}; "
+            f"{flag('drop', most)}, which has {sizes[most]:,}"
         )
 
 
@@ -137,7 +136,5 @@ def _check_interactions(
     for name in itertools.chain(*pairs):
         if name in reasons:
             raise ValueError(f"{option_name('interact')}: {name!r} is left out, {reasons[name]}")
-    if (count := sum(features[a] * features[b] for a, b in pairs)) > MAX_CATEGORIES:
-        raise ValueError(
-            f"{flag('interact')} gives {count:,} features, above the limit of {MAX_CATEGORIES:,}"
-        )
+    if (count := sum(features[a] * features[b] for a, b in pairs)) > MAX_PRODUCTS:
+        raise ValueError(f"{flag('interact')} gives {count:,} features, above the limit of {MAX_PRODUCTS:,}")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from descend.files.tables.column import Column
-from descend.files.tables.spelling import LARGEST_RATIO, MISSING, Habits, category_key
+from descend.files.tables.spelling import LARGEST_RATIO, MISSING, Habits, are_among, category_key
 from descend.files.wording import label_text
 from descend.modelling.design.categories import positions_among
 
@@ -21,7 +21,7 @@ def as_levels(column: Column, levels: list[str], match_case: bool) -> Column:
     if column.declared and match_case:
         return column
     texts = list(column.texts)
-    if words := [k for k, text in enumerate(texts) if text and text.casefold() in MISSING]:
+    if words := np.flatnonzero(are_among(texts, MISSING - {""})).tolist():
         for k in np.compress(positions_among(levels, [texts[k] for k in words], match_case) < 0, words):
             texts[k] = ""
     return replace(column, texts=texts)

@@ -1,5 +1,6 @@
 """Put the terms' entries together as a matrix, in which categories stay codes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from descend.modelling.design.term import Slot, Term, slots_of
 
 # Up to this many features for each entry of a row, a dense matrix is the faster and no larger.
 DENSE_RATIO = 1.5
+# Entries. A smaller table is fitted as fast when dense, and its first fit compiles fewer kernels.
+SMALL = 100_000
 # Columns are written into rows a cached block at a time.
 BLOCK_ENTRIES, FEWEST_BLOCK_ROWS = 2**17, 2048
 
@@ -49,6 +52,11 @@ def feature_matrix(terms: Sequence[Term], table: Table, notices: list[str]) -> A
 def expanded(X: Any) -> Any:
     """As a NumPy or SciPy matrix."""
     return X.tocsr() if isinstance(X, ColumnBlocks) else X
+
+
+def dense_if_small(X: Any) -> Any:
+    is_small = isinstance(X, ColumnBlocks) and math.prod(X.shape) < SMALL
+    return expanded(X).toarray() if is_small else X
 
 
 def _from_slots(slots: list[tuple[int, Slot]], shape: tuple[int, int]) -> Any:

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from descend.files.flags import flag
+from descend.files.tables.source import by_first_row
 from descend.files.tables.table import Table
 from descend.modelling.design.summary import Summary
 
@@ -51,7 +52,7 @@ def check_unrelated(name: str, table: Table, target: str) -> None:
     if _words(name) & (IDENTIFIERS | COUNTERS):
         return
     run, column = table.numbers(name), table.columns[target]
-    y = column.by_row(np.arange(len(column.texts)) if column.is_word.any() else column.values)
+    y = by_first_row(column.codes) if column.is_word.any() else column.by_row(column.values)
     with np.errstate(all="ignore"):
         correlation = np.corrcoef(run[~np.isnan(run)], y[~np.isnan(run)])[0, 1]
     if abs(correlation) > min(RELATED / np.sqrt(len(y)), 0.8):

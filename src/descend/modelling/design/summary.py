@@ -9,7 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from descend.files.tables.column import Column
-from descend.files.tables.spelling import LARGEST_RATIO, Habits, category_key, century_of
+from descend.files.tables.spelling import LARGEST_RATIO, Habits, category_keys, century_of
+from descend.modelling.design.frequencies import NO_TEXTS, Frequencies
 
 # Each part's percentiles give the whole's to within a percent, and one part's quartiles exactly.
 SAMPLED = np.linspace(0, 1, 101)
@@ -32,14 +33,13 @@ class Summary:
     smallest: float
     largest: float
     distinct_whole: bool  # within each part
-    # Of a column that was read as text: the rows with each spelling, and the spellings that are words.
-    spellings: collections.Counter[str]
-    word_spellings: frozenset[str]
-    # Sums of weights: of all rows, of those with a number, and for each spelling, with "" for missing.
+    # Of a column that was read as text: its spellings in order, and those of them that are words.
+    spellings: Frequencies
+    word_spellings: Frequencies
+    # Sums of weights: of all rows, of those with a number,
     mass: float
     fractional_weights: bool
     number_mass: float
-    masses: collections.Counter[str]
     end_masses: collections.Counter[float]  # and for each part's smallest and largest number
     declared: bool  # see `Column`
     order: tuple[str, ...]
@@ -61,7 +61,7 @@ class Summary:
     @property
     def first_level(self) -> str | None:
         """The first that occurs, of an ordered category."""
-        return next((level for level in self.order if level in self.spellings), None)
+        return next(filter(set(self.spellings).__contains__, self.order), None) if self.order else None
 
     @property
     def largest_share(self) -> float | None:
@@ -96,11 +96,10 @@ class Summary:
             max(self.largest, other.largest),
             self.distinct_whole and other.distinct_whole,
             self.spellings + other.spellings,
-            self.word_spellings | other.word_spellings,
+            self.word_spellings + other.word_spellings,
             self.mass + other.mass,
             self.fractional_weights or other.fractional_weights,
             number_mass,
-            self.masses + other.masses,
             self.end_masses + other.end_masses,
             self.declared or other.declared,
             _in_order(self.order, other.order),
@@ -113,15 +112,10 @@ class Summary:
         values, weights = np.transpose(self.sample)
         return np.quantile(values, shares, method="inverted_cdf", weights=weights if weights.any() else None)
 
-    def categories(self, match_case: bool, weighted: bool = False) -> dict[str, float]:
-        """Each category's rows, or their weight, under its commonest spelling, in the order of the keys."""
-        totals: collections.Counter[str] = collections.Counter()
-        shown: dict[str, str] = {}
-        for text, rows in sorted(self.spellings.items(), key=lambda item: (-item[1], item[0])):
-            key = text if self.declared else category_key(text, match_case)
-            totals[key] += self.masses[text] if weighted else rows
-            shown.setdefault(key, text)
-        return {shown[key]: totals[key] for key in sorted(totals)}
+    def categories(self, match_case: bool) -> Frequencies:
+        """Each under its commonest spelling, in the order of the keys."""
+        spellings = self.spellings
+        return spellings if self.declared else spellings.grouped(category_keys(spellings.texts, match_case))
 
 
 def _in_order(levels: tuple[str, ...], others: tuple[str, ...]) -> tuple[str, ...]:
@@ -140,26 +134,13 @@ def summarise(column: Column, quantiles: bool = False, weights: np.ndarray | Non
     rows, present = len(column.values if column.codes is None else column.codes), ~np.isnan(column.values)
     values, own = column.by_row(column.values) if present.any() else np.empty(0), weights
     if not present.all():
-        is_number = column.by_row(present)
-        values, own = values[is_number] if len(values) else values, None if own is None else own[is_number]
+        is_number = column.by_row(present) if len(values) else slice(0)
+        values, own = values[is_number], None if own is None else own[is_number]
     mass = float(rows if weights is None else weights.sum())
     number_mass = float(len(values) if own is None else own.sum())
     own = own if number_mass else None
 
-    spellings, words = collections.Counter[str](), frozenset[str]()
-    if column.codes is None:
-        masses = _by_text(
-            [""], np.array([rows - len(values) if weights is None else weights[~present].sum()])
-        )
-    else:
-        counts = np.bincount(column.codes, minlength=len(column.texts))
-        spellings = _by_text(column.texts, counts)
-        if weights is None:
-            masses = spellings.copy()
-        else:
-            masses = _by_text(column.texts, np.bincount(column.codes, weights, len(column.texts)))
-        del spellings[""]
-        words = frozenset(column.texts[k] for k in np.flatnonzero(column.is_word & (counts > 0)))
+    spellings, words = _frequencies(column, weights)
     moments = _moments(values, own) if len(values) else (0.0, 0.0, math.inf, -math.inf, False)
     sample = []
     if quantiles and len(values):
@@ -167,7 +148,7 @@ def summarise(column: Column, quantiles: bool = False, weights: np.ndarray | Non
     return Summary(
         rows,
         len(values),
-        sum(spellings[word] for word in words),
+        words.total(),
         column.unit,
         column.habits,
         column.guessed,
@@ -178,7 +159,6 @@ def summarise(column: Column, quantiles: bool = False, weights: np.ndarray | Non
         mass,
         weights is not None and fractions(weights) > 0,
         number_mass,
-        masses,
         collections.Counter({end: _mass(values == end, own) for end in moments[2:4]}),
         column.declared,
         column.order,
@@ -196,12 +176,16 @@ def _mass(chosen: np.ndarray, weights: np.ndarray | None) -> float:
     return float(np.count_nonzero(chosen) if weights is None else weights[chosen].sum())
 
 
-def _by_text(texts: list[str], amounts: np.ndarray) -> collections.Counter[str]:
-    totals: collections.Counter[str] = collections.Counter()
-    for text, amount in zip(texts, amounts.tolist(), strict=True):
-        if amount:
-            totals[text] += amount
-    return totals
+def _frequencies(column: Column, weights: np.ndarray | None) -> tuple[Frequencies, Frequencies]:
+    """Of all its texts, and of its words."""
+    if column.codes is None:
+        return NO_TEXTS, NO_TEXTS
+    rows = np.bincount(column.codes, minlength=len(column.texts))
+    masses = rows * 1.0 if weights is None else np.bincount(column.codes, weights, len(rows))
+    entries, occurs = Frequencies(column.texts, rows, masses), (rows > 0) & ~column.is_missing
+    spellings, words = entries.where(occurs), entries.where(occurs & column.is_word)
+    spellings, are_all_words = spellings.grouped(spellings.texts), len(words) == len(spellings)
+    return spellings, spellings if are_all_words else words.grouped(words.texts)
 
 
 def _moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float, float, float, bool]:
@@ -209,7 +193,7 @@ def _moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, flo
     size = 2.0 ** (math.frexp(max(-smallest, largest))[1] - 1)  # so that no square overflows or vanishes
     scaled = values / size
     steps = DISTINCT * (len(values) - 1)
-    whole = largest - smallest >= steps and bool((values == np.round(values)).all())
+    whole = largest - smallest >= steps and largest.is_integer() and bool((values == np.round(values)).all())
     distinct = whole and bool(np.count_nonzero(np.diff(np.sort(values))) >= steps)
     mean = float(np.average(scaled, weights=weights))
     scaled -= mean

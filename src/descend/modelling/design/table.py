@@ -18,7 +18,7 @@ from msgspec.structs import asdict
 from descend.files.examples import Examples
 from descend.files.tables.column import Column
 from descend.files.tables.source import Source
-from descend.files.tables.spelling import MISSING, Habits, Spelling
+from descend.files.tables.spelling import MISSING, Habits, Spelling, are_among
 from descend.files.tables.table import Table, read_columns
 from descend.files.wording import Faults, first_few, listing
 from descend.modelling.design.categories import Categories, positions_among
@@ -182,9 +182,7 @@ class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", ta
         needed = [*(encoder.column for encoder in self.encoders), *self.roles.names]
         wanted = {name: positions[name] for name in needed if name in positions}
         verbatim = {
-            name
-            for name, (levels, _) in self._levels.items()
-            if any(own and own.casefold() in MISSING for own in levels)
+            name for name, (levels, _) in self._levels.items() if are_among(levels, MISSING - {""}).any()
         }
         return read_columns(
             source, wanted, self._as_text, given, self.spelling, self.habits, verbatim, self.literal

@@ -47,7 +47,7 @@ class Words(Encoder, frozen=True, tag="words"):
         """With the words of the most rows."""
         name, texts, vectoriser = spec.column, summary.spellings, _vectoriser(None, any_script=True)
         if any(map(vectoriser.build_analyzer(), texts)):
-            rows = np.array(list(texts.values())) @ vectoriser.fit_transform(texts)
+            rows = texts.rows @ vectoriser.fit_transform(texts)
             commonest = np.argsort(-rows, kind="stable")[:MOST_WORDS]
             if len(kept := np.sort(commonest[rows[commonest] >= FEWEST_ROWS])):
                 return cls(name, vectoriser.get_feature_names_out()[kept].tolist(), any_script=True)
