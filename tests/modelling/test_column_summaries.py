@@ -34,7 +34,7 @@ def test_weights_count_as_repeated_rows_but_leave_the_counts(cuts, as_text):
     summary = in_parts(values.astype(str) if as_text else values, weights.astype(float), cuts)
     repeated = np.repeat(values, weights)
     assert (summary.mean, summary.deviation) == pytest.approx((np.nanmean(repeated), np.nanstd(repeated)))
-    assert summary.quantiles([0.5]) == pytest.approx(np.nanmedian(repeated), rel=0.03)
+    assert summary.distribution.quantiles([0.5]) == pytest.approx(np.nanmedian(repeated), rel=0.03)
     assert (summary.rows, summary.missing, summary.mass) == (400, np.isnan(values).sum(), len(repeated))
     assert summary.mass - summary.number_mass == np.isnan(repeated).sum()
 

@@ -5,6 +5,7 @@ The number in a name is the format. The predictions below are those of the relea
 descend fit rows.libsvm -o libsvm-1.model    (and libsvm-2.model, libsvm-3.model)
 descend fit rows.csv -o table-1.model --exposure years --bins age=10,30
 descend fit rows.csv -o table-3.model --exposure years
+descend fit rows.csv -o curve-2.model --exposure years --spline age --interact age:planted
 descend fit habits.csv -o habits-1.model     (and, with --match-case, habits-2.model)
 descend fit times.parquet -o parquet-1.model
 descend fit times.xlsx -o workbook-1.model
@@ -93,6 +94,13 @@ def test_a_model_reads_files_as_it_did_also_once_saved_again(model, data, expect
     save_model(descend.load_model(MODELS / f"{model}.model"), tmp_path / "again")
     for path in (MODELS / f"{model}.model", tmp_path / "again"):
         np.testing.assert_allclose(predictions(path, MODELS / data), expected, rtol=1e-8, atol=1e-8)
+
+
+def test_a_curve_and_its_interaction_predict_as_they_did(tmp_path):
+    save_model(descend.load_model(MODELS / "curve-2.model"), tmp_path / "again")
+    expected = [1.207684173290463, 1.5948998150013358, 0.719644875137295, 2.292275432450044]
+    for path in (MODELS / "curve-2.model", tmp_path / "again"):
+        np.testing.assert_allclose(predictions(path, MODELS / "rows.csv")[:4], expected, rtol=1e-13)
 
 
 def test_format_1_keeps_its_decimal_comma_in_a_comma_separated_file(tmp_path):

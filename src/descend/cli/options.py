@@ -89,6 +89,11 @@ FLAGS = {
     "numeric": _column(metavar="COLS", help="Keep these as numbers, though they look like row numbers."),
     "log": _column(metavar="COLS", help="Take the logarithm of these."),
     "interact": _column(metavar="A:B", help="Let one column's effect depend on another. Repeatable."),
+    "smooth": _column("--smooth", metavar=None, help="Give a curve to every column of enough numbers."),
+    "monotone": _column(
+        metavar="COL=increasing|decreasing", help="Hold an effect to one direction. Repeatable."
+    ),
+    "reference": _column(metavar="COL=LEVEL", help="Measure a column's effects from this level. Repeatable."),
     "positive": _problem(metavar="LABEL", help="Of two classes, the one to model.", show_default="the later"),
     "cluster": _column(help="Rows that share a value are not independent, for the standard errors."),
     "cv_group": _column(help="Rows that share a value are held out together."),
@@ -97,7 +102,7 @@ FLAGS = {
     "no_standardize": _column("--no-standardize", metavar=None, help="Penalise in the original units."),
 }
 # The fields that take more in Python than the text of a flag.
-TEXTS = {"loss": str | None, "interact": list[str] | None}
+TEXTS = {"loss": str | None} | dict.fromkeys(("interact", "monotone", "reference"), list[str] | None)
 
 
 def held_out_source(validate: str | None) -> Path | float | None:

@@ -9,7 +9,6 @@ import scipy.sparse as sp
 from descend.files.tables.spelling import category_key
 from descend.modelling.design.bins import Bins
 from descend.modelling.design.categories import Categories
-from descend.modelling.design.splines import Spline
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.term import Encoder
 
@@ -21,7 +20,7 @@ def with_baselines(
 
     The `unpenalised` features had their baselines already.
     """
-    if design.contrast:
+    if design.contrast or any(encoder.is_smoothed for encoder in design.encoders):
         return x
     firsts = zip(design.encoders, design.starts, strict=False)
     changes = {encoder.column: _change(encoder, unpenalised[first]) for encoder, first in firsts}
@@ -49,14 +48,14 @@ def _picking(places: np.ndarray, size: int) -> sp.csr_array:
 
 def _change(encoder: Encoder, had_baseline: bool) -> sp.csr_array:
     """Each column says what one level's indicator is, in the features and then a constant."""
-    place, summed = None, encoder.features
+    place = None
     if isinstance(encoder, Categories) and encoder.baseline is not None:
         keys = [category_key(level, encoder.match_case) for level in encoder.known]
         place = sorted(keys, key=lambda key: (not key, key)).index(keys[-1])
-    elif isinstance(encoder, Bins | Spline) and encoder.has_baseline:
-        place, summed = 0, encoder.features - (isinstance(encoder, Spline) and encoder.flagged)
+    elif isinstance(encoder, Bins) and encoder.has_baseline:
+        place = 0
     same = sp.eye_array(encoder.features + 1, encoder.features, format="csc")
     if place is None or had_baseline:
         return sp.csr_array(same)
-    baseline = np.append(-1.0 * (np.arange(encoder.features) < summed), 1.0)
+    baseline = np.append(-np.ones(encoder.features), 1.0)
     return sp.csr_array(sp.hstack([same[:, :place], sp.csc_array(baseline[:, None]), same[:, place:]]))

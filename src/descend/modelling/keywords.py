@@ -56,7 +56,11 @@ def _option(name: str, value: Any, column: Callable[[Any], str]) -> Any:
         is_one = isinstance(value, tuple) and all(isinstance(own, str) and ":" not in own for own in value)
         pairs = [value] if is_one else _listed(name, value)
         return [own if isinstance(own, str) else tuple(map(column, _listed(name, own))) for own in pairs]
-    if name in COLUMNS:
+    if name in ("monotone", "reference"):
+        if isinstance(value, Mapping):
+            return [(column(key), str(own)) for key, own in value.items()]
+        value = _listed(name, value)
+    elif name in COLUMNS:
         if np.ndim(value):
             raise TypeError(f"{name} must be the name of a column; add its values to the frame")
         value = column(value)

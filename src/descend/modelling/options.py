@@ -85,6 +85,9 @@ class Setup(Reading):
     numeric: list[str] | None = None
     log: list[str] | None = None
     interact: list[str | tuple[str, ...]] | None = None  # a text such as a:b is split by the table's names
+    smooth: bool = False
+    monotone: list[str | tuple[str, str]] | None = None  # COL=VALUE, or the two apart
+    reference: list[str | tuple[str, str]] | None = None
     match_case: bool = False
     no_standardize: bool = False
     unpenalised: list[str] | None = None

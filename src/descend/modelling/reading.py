@@ -100,7 +100,9 @@ def summaries_of(table: Table, recipe: Recipe) -> dict[str, Summary]:
     """A weight that is missing or negative counts for nothing here. Preparing the rows reports it."""
     factors = [own.by_row(own.values) for name, own in table.columns.items() if name in recipe.repeats]
     weights = np.prod(np.fmax(factors, 0.0), axis=0) if factors else None
-    sampled = {term.column for term in recipe.terms if term.kind and term.kind.needs_quantiles}
+    sampled = {
+        term.column for term in recipe.terms if term.smooth or (term.kind and term.kind.needs_quantiles)
+    }
     return {name: summarise(own, name in sampled, weights) for name, own in table.columns.items()}
 
 

@@ -29,6 +29,7 @@ from descend.modelling.reading import Learnt, check_magnitudes, learn_from, read
 from descend.modelling.scores import as_scored, targets_and_margins
 from descend.modelling.shrinkage import Shrinkage
 from descend.modelling.splitting import Keys
+from descend.penalties.constraints import Box
 from descend.problems.linear import LinearProblem
 from descend.solve.history import Row
 from descend.solve.minimize import minimize
@@ -157,6 +158,15 @@ def _problem(
     options: dict[str, Any] = {"intercept": not setup.no_intercept}
     if setup.group_levels and isinstance(design, TableDesign):
         options["groups"] = design.level_groups()
+    if (
+        isinstance(design, TableDesign)
+        and (signs := np.hstack([term.signs() for term in design.terms])).any()
+    ):
+        if classes is not None and y.ndim == 1 and (len(classes) > 2 or loss.per_class):
+            raise ValueError(
+                f"{flag('monotone')} needs one margin a row, but the {loss.name} loss has one for each class"
+            )
+        options["constraint"] = Box(np.where(signs > 0, 0.0, -np.inf), np.where(signs < 0, 0.0, np.inf))
     if learnt.pieces:
         problem = LinearProblem(learnt.pieces(classes), None, loss, **options)
     else:
@@ -210,7 +220,7 @@ def _learn(path: Data, setup: Setup, share: float | None, seed: int, notify: Not
 
 
 def _learn_in_parts(path: Path, setup: Setup, share: float | None, notify: Notify) -> Learnt:
-    whole = [flag(option) for option in ("device", *KEYS) if getattr(setup, option) is not None]
+    whole = [flag(option) for option in ("device", "monotone", *KEYS) if getattr(setup, option) is not None]
     if whole or share is not None:
         option = whole[0] if whole else f"{flag('validate')} with a fraction"
         raise ValueError(

@@ -1,26 +1,22 @@
 """A column of numbers as an indicator for each of its ranges."""
 
-import contextlib
 import math
 from collections.abc import Iterator
-from datetime import date
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 
 from descend.data.column_blocks import Codes
 from descend.files.flags import flag, option_name
-from descend.files.tables.spelling import (
-    FIRST_DAY,
-    read_duration,
-    value_text,
-)
+from descend.files.tables.spelling import value_text
 from descend.files.tables.table import Table
-from descend.files.wording import counted
-from descend.modelling.design.numeric import is_rising, numbers_in
+from descend.files.wording import counted, listing
+from descend.modelling.design.monotone import steps_to
+from descend.modelling.design.numeric import given_number, is_rising, numbers_in
 from descend.modelling.design.summary import Summary
-from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, TermSpec
+from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, Sign, TermSpec
 
 
 class Bins(Encoder, frozen=True, tag="bins"):
@@ -29,16 +25,17 @@ class Bins(Encoder, frozen=True, tag="bins"):
     unit: str
     edges: Annotated[list[float], Meta(min_length=1)]
     flagged: bool
-    has_baseline: bool  # then the lowest range has no feature
+    has_baseline: bool  # then the `reference` has no feature
+    reference: int = 0  # a range, by the number of edges below it
+    sign: Sign = 0
     heading: ClassVar[str] = "in bins"
     modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "numeric")
 
     @classmethod
     def checked_values(cls, values: tuple[Any, ...]) -> tuple[float, ...]:
-        with contextlib.suppress(ValueError):
-            edges = tuple(_edge(str(value).strip()) for value in values)
-            if edges and is_rising([-math.inf, *edges, math.inf]):
-                return edges
+        edges = tuple(given_number(str(value).strip()) for value in values)
+        if edges and is_rising([-math.inf, *edges, math.inf]):
+            return edges
         raise ValueError(
             f"{flag('bins')} needs a column and rising numbers, dates or times, "
             f"as in age=21,26,31 or sold=2024-01-31, not {','.join(map(str, values))!r}"
@@ -51,20 +48,44 @@ class Bins(Encoder, frozen=True, tag="bins"):
             raise ValueError(
                 f"{option_name('bins')}: {spec.column!r} runs from {ends}, so all its rows fall in one bin"
             )
-        return cls(spec.column, summary.unit, list(spec.values), summary.missing > 0, spec.baseline)
+        bins = cls(
+            spec.column, summary.unit, list(spec.values), summary.missing > 0, spec.baseline, 0, spec.sign
+        )
+        return bins if spec.reference is None else replace(bins, reference=bins._range_of(spec.reference))
+
+    def _range_of(self, text: str) -> int:
+        """By its name, or by a value in it."""
+        names = [self._name(above) for above in range(len(self.edges) + 1)]
+        if text in names:
+            return names.index(text)
+        if math.isnan(value := given_number(text)):
+            raise ValueError(
+                f"{option_name('reference')}: {self.column!r} has no bin {text!r}; "
+                f"give a value, or one of {listing(names, 20)}"
+            )
+        return int(np.searchsorted(self.edges, value, side="right"))
 
     def describe(self) -> str:
         return f"{len(self.edges) + 1:,}"
 
     def is_valid(self) -> bool:
-        return is_rising(self.edges)
+        return is_rising(self.edges) and 0 <= self.reference <= len(self.edges)
 
     @property
     def features(self) -> int:
         return len(self.edges) + 1 - self.has_baseline + self.flagged
 
+    @property
+    def _ranges(self) -> np.ndarray:
+        """Of each feature. That of missing values comes after the others."""
+        ranges = np.arange(len(self.edges) + 1 + self.flagged)
+        return np.delete(ranges, self.reference) if self.has_baseline else ranges
+
     def feature_name(self, feature: int) -> str:
-        above = feature + self.has_baseline  # so many edges
+        return self._name(self.reference if feature == BASELINE else int(self._ranges[feature]))
+
+    def _name(self, above: int) -> str:
+        """Of the range above so many edges."""
         if above > len(self.edges):
             return f"{self.column}={MISSING_NAME}"
         if above == len(self.edges):
@@ -73,23 +94,32 @@ class Bins(Encoder, frozen=True, tag="bins"):
         return f"{low}{self.column}<{value_text(self.edges[above], self.unit)}"
 
     def listed(self) -> list[int]:
-        return [BASELINE] * self.has_baseline + super().listed()
+        features = super().listed()
+        return features[: self.reference] + [BASELINE] * self.has_baseline + features[self.reference :]
+
+    @property
+    def _ranks(self) -> np.ndarray:
+        return np.where(
+            self._ranges > len(self.edges), np.nan, self._ranges - self.reference * self.has_baseline
+        )
+
+    def steps(self) -> np.ndarray | None:
+        return steps_to(self._ranks) if self.sign else None
+
+    def signs(self) -> np.ndarray:
+        return self.sign * np.nan_to_num(np.sign(self._ranks))
+
+    def as_factor(self, other: Encoder) -> Self:
+        return replace(self, has_baseline=False) if other.is_smoothed else self
 
     def encode(self, table: Table, notices: list[str]) -> Iterator[Codes]:
         values = numbers_in(self.unit, table, self.column)
         missing = np.isnan(values)
-        found = np.searchsorted(self.edges, values, side="right") - self.has_baseline
-        found[missing] = self.features - 1 if self.flagged else -1
+        features = np.full(len(self.edges) + 2, BASELINE)
+        features[self._ranges] = range(self.features)
+        found = features[np.searchsorted(self.edges, values, side="right")]
+        found[missing] = features[-1]
         if missing.any() and not self.flagged:
             effect = f"counts as {self.feature_name(BASELINE)}" if self.has_baseline else "is in no bin"
             notices.append(f"{self.column} is missing in {counted(missing.sum(), 'row')}, where it {effect}")
-        yield Codes(found, self.features)
-
-
-def _edge(text: str) -> float:
-    if duration := read_duration(text, "hm"):
-        return duration[0]
-    try:
-        return float(text)
-    except ValueError:
-        return float((date.fromisoformat(text) - FIRST_DAY).days)
+        yield Codes(found, self.features, self.steps())

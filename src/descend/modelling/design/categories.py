@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from typing import ClassVar, Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from descend.data.column_blocks import Codes
-from descend.files.tables.spelling import category_keys, may_be_values, read_number
+from descend.files.flags import flag, option_name
+from descend.files.tables.spelling import category_keys, clean, may_be_values, read_number
 from descend.files.tables.table import Table
 from descend.files.wording import counted, listing, natural_key
 from descend.modelling.design.kinds import is_numeric, matches_case
+from descend.modelling.design.monotone import steps_to
 from descend.modelling.design.summary import Summary
-from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, TermSpec
+from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, Sign, TermSpec
 
 # So few levels are each worth reading, however thin. So many are past the limit of standard errors.
 FEW_LEVELS, MOST_LEVELS = 20, 1000
@@ -26,6 +29,9 @@ class Categories(Encoder, frozen=True, tag="categories"):
     levels: list[str]
     baseline: str | None
     match_case: bool = False
+    order: tuple[str, ...] = ()  # of the levels, where it is declared
+    sign: Sign = 0
+    reference: str | None = None  # the user's baseline, which effects are measured from even if there is none
     heading: ClassVar[str] = "categories"
     reads_text: ClassVar[bool] = True
 
@@ -46,11 +52,20 @@ class Categories(Encoder, frozen=True, tag="categories"):
             levels, masses = [*levels, ""], np.append(masses, summary.mass - masses.sum())
         if len(levels) == 1 and (spec.intercept or spec.baseline):
             return "as constant"
+        if spec.sign and not summary.order:
+            raise ValueError(
+                f"{option_name('monotone')}: the levels of {spec.column!r} have no order; "
+                f"make it an ordered category in a frame or Parquet, or give numbers and {flag('bins')}"
+            )
+        reference = None if spec.reference is None else _level(spec, spec.reference, levels, match_case)
         baseline = None
         if spec.baseline:
-            baseline = summary.first_level or _commonest(levels, masses)
+            baseline = (summary.first_level or _commonest(levels, masses)) if reference is None else reference
+        if spec.sign:  # a level without rows must keep its place too
+            levels = [*filter(None, summary.order), *[""] * ("" in levels)]
+        if baseline is not None:
             levels.remove(baseline)
-        return cls(spec.column, levels, baseline, match_case)
+        return cls(spec.column, levels, baseline, match_case, summary.order, spec.sign, reference)
 
     def describe(self) -> str:
         return f"{len(self.known):,}"
@@ -69,8 +84,29 @@ class Categories(Encoder, frozen=True, tag="categories"):
 
     def listed(self) -> list[int]:
         features = [*range(self.features), *[BASELINE] * (self.baseline is not None)]
-        known = self.known
-        return sorted(features, key=lambda k: (not known[k], natural_key(known[k])))
+        known, places = self.known, self._places
+        return sorted(features, key=lambda k: (not known[k], places.get(known[k], 0), natural_key(known[k])))
+
+    def is_valid(self) -> bool:
+        return self.reference is None or self.reference in self.known
+
+    @property
+    def _places(self) -> dict[str | None, int]:
+        return {level: place for place, level in enumerate(self.order) if level}
+
+    @property
+    def _ranks(self) -> np.ndarray:
+        places = self._places
+        return np.array([places.get(level, np.nan) for level in self.levels]) - places.get(self.baseline, 0)
+
+    def steps(self) -> np.ndarray | None:
+        return steps_to(self._ranks) if self.sign else None
+
+    def signs(self) -> np.ndarray:
+        return self.sign * np.nan_to_num(np.sign(self._ranks)) if self.sign else super().signs()
+
+    def as_factor(self, other: Encoder) -> Self:
+        return replace(self, levels=self.known, baseline=None) if other.is_smoothed else self
 
     def encode(self, table: Table, notices: list[str]) -> Iterator[Codes]:
         column = table.columns[self.column]
@@ -84,7 +120,20 @@ class Categories(Encoder, frozen=True, tag="categories"):
                 f"in {counted(unseen, 'row')}, where it {effect}"
             )
         positions[positions == self.features] = BASELINE
-        yield Codes(column.by_row(positions), self.features)
+        yield Codes(column.by_row(positions), self.features, self.steps())
+
+
+def _level(spec: TermSpec, text: str, levels: list[str], match_case: bool) -> str:
+    """The one that the user means. The missing level has no place in a monotone order."""
+    levels = list(filter(None, levels)) if spec.sign else levels
+    names = [level or MISSING_NAME for level in levels]
+    (position,) = positions_among(names, [clean(text)], match_case)
+    if position < 0:
+        raise ValueError(
+            f"{option_name('reference')}: {spec.column!r} has no rows of the level {text!r}; "
+            f"its levels are {listing(names, 20)}"
+        )
+    return levels[position]
 
 
 def _commonest(levels: list[str], masses: np.ndarray) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,11 +12,18 @@ from descend.modelling.design.term import BASELINE, Encoder, Slot, Term, slots_o
 
 
 class Interaction(Term, frozen=True):
-    """Each feature of one column times each feature of the other. The model has both alone as well."""
+    """Each feature of one column times each feature of the other. The model has both alone as well.
+
+    Beside a penalised curve, levels have no baseline: each one's whole curve is shrunk to the common one.
+    """
 
     first: Encoder
     second: Encoder
     flexible: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, first: Encoder, second: Encoder) -> Self:
+        return cls(first.as_factor(second), second.as_factor(first))
 
     @property
     def features(self) -> int:
@@ -30,8 +37,15 @@ class Interaction(Term, frozen=True):
         pairs = itertools.product(self.first.listed(), self.second.listed())
         return [own * self.second.features + other for own, other in pairs if BASELINE not in (own, other)]
 
+    def blocks(self) -> np.ndarray:
+        """One for each way to pair a factor's free or penalised part with the other's."""
+        factors = self.first, self.second
+        pairings = np.add.outer(2 * (self.first.blocks() >= 0), self.second.blocks() >= 0).ravel()
+        has_levels = any(own.sums_to_one and not own.is_smoothed for own in factors)
+        return np.unique(pairings, return_inverse=True)[1] - (not (has_levels and pairings.any()))
+
     def encode(self, table: Table, notices: list[str]) -> Iterator[Slot | Codes]:
-        factors: Any = [list(factor.encode(table, notices)) for factor in (self.first, self.second)]
+        factors: Any = [list(factor.encode(table, [])) for factor in (self.first, self.second)]
         if all(map(_is_one_hot, factors)):
             own, other = (parts[0].codes for parts in factors)
             yield Codes(

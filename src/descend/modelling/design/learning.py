@@ -10,6 +10,7 @@ from descend.files.flags import flag, option_name
 from descend.files.tables.spelling import DATE, Habits, Spelling, as_date, century_around
 from descend.files.wording import Faults
 from descend.modelling.design.categories import Categories
+from descend.modelling.design.interactions import Interaction
 from descend.modelling.design.kinds import (
     FEW_CATEGORIES,
     is_empty,
@@ -21,6 +22,7 @@ from descend.modelling.design.kinds import (
 from descend.modelling.design.numeric import Numeric
 from descend.modelling.design.recipe import Recipe
 from descend.modelling.design.row_numbers import numbers_the_rows
+from descend.modelling.design.splines import Spline
 from descend.modelling.design.summary import Summary
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.term import Encoder, TermSpec
@@ -96,7 +98,7 @@ def _kind(spec: TermSpec, summary: Summary, recipe: Recipe) -> type[Encoder] | s
     if not spec.named and numbers_the_rows(spec.column, summary, has_name, is_alone):
         return f"as row numbers ({flag('numeric')} keeps them)"
     if is_quantity(summary):
-        return Numeric
+        return Spline if spec.smooth and Spline.suits(summary) else Numeric
     are_groups = len(summary.spellings) <= FEW_CATEGORIES and summary.count >= 2 * summary.rows
     if is_identifier(summary) and not are_groups:
         return f"as identifiers or free text ({flag('categorical')} or {flag('text')} keeps them)"
@@ -132,9 +134,9 @@ def _check_interactions(
     pairs: list[tuple[str, str]], encoders: list[Encoder], left_out: Mapping[str, list[str]]
 ) -> None:
     reasons = {name: why for why, names in left_out.items() for name in names}
-    features = {encoder.column: encoder.features for encoder in encoders}
+    factors = {encoder.column: encoder for encoder in encoders}
     for name in itertools.chain(*pairs):
         if name in reasons:
             raise ValueError(f"{option_name('interact')}: {name!r} is left out, {reasons[name]}")
-    if (count := sum(features[a] * features[b] for a, b in pairs)) > MAX_PRODUCTS:
+    if (count := sum(Interaction.of(factors[a], factors[b]).features for a, b in pairs)) > MAX_PRODUCTS:
         raise ValueError(f"{flag('interact')} gives {count:,} features, above the limit of {MAX_PRODUCTS:,}")

@@ -1,21 +1,26 @@
 """A column as one standardised number, and how other terms read numbers."""
 
+import contextlib
 import itertools
+import math
 from collections.abc import Iterator
+from datetime import datetime, time, timedelta
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from msgspec import Meta
 
+from descend.files.flags import flag, option_name
 from descend.files.tables.spelling import (
     DATE,
     DURATION,
+    FIRST_DAY,
     read_duration,
 )
 from descend.files.tables.table import KINDS, Table
 from descend.files.wording import counted
 from descend.modelling.design.summary import Summary
-from descend.modelling.design.term import MISSING_NAME, Encoder, Slot, TermSpec
+from descend.modelling.design.term import MISSING_NAME, Encoder, Sign, Slot, TermSpec
 
 UNIT_NAMES = {DATE: " (days since 1970)", DURATION: " (seconds)"}
 
@@ -29,11 +34,17 @@ class Numeric(Encoder, frozen=True, tag="numeric"):
     fill: float
     flagged: bool
     logged: bool = False  # the value is the cell's logarithm
+    sign: Sign = 0
     grouped: ClassVar[bool] = False
     sums_to_one: ClassVar[bool] = False
 
     @classmethod
     def learn(cls, spec: TermSpec, summary: Summary) -> Self | str:
+        if spec.reference is not None:
+            raise ValueError(
+                f"{option_name('reference')}: {spec.column!r} is a number, which has no baseline; "
+                f"give {flag('categorical')}, {flag('bins')} or {flag('spline')} too"
+            )
         flagged, varies = summary.missing > 0, summary.smallest < summary.largest
         if not (varies or flagged or summary.words) and spec.intercept:
             return "as constant"
@@ -41,7 +52,7 @@ class Numeric(Encoder, frozen=True, tag="numeric"):
         # Without an intercept, centring would change the model.
         centre = mean if spec.standardize and spec.intercept else 0.0
         scale = summary.deviation if spec.standardize and varies else 1.0
-        return cls(spec.column, summary.unit, centre, scale or 1.0, mean, flagged, spec.logged)
+        return cls(spec.column, summary.unit, centre, scale or 1.0, mean, flagged, spec.logged, spec.sign)
 
     @property
     def features(self) -> int:
@@ -51,6 +62,9 @@ class Numeric(Encoder, frozen=True, tag="numeric"):
         if feature:
             return f"{self.column}={MISSING_NAME}"
         return quantity_name(self.column, self.unit, self.logged)
+
+    def signs(self) -> np.ndarray:
+        return np.array([self.sign, 0][: self.features])
 
     def standardisation(self) -> tuple[np.ndarray, np.ndarray]:
         scale, shift = [1 / self.scale, 1.0], [-self.centre / self.scale, 0.0]
@@ -99,6 +113,17 @@ def numbers_in(unit: str, table: Table, name: str) -> np.ndarray:
 def _seconds_in(unit: str) -> float | None:
     one = read_duration("0:00:01" if unit == DURATION else f"1 {unit}", "hm")
     return one and one[0]
+
+
+def given_number(text: str) -> float:
+    """A number, a duration or a date in an option, in the unit of its column. Anything else is NaN."""
+    if duration := read_duration(text, "hm"):
+        return duration[0]
+    with contextlib.suppress(ValueError):
+        return float(text)
+    with contextlib.suppress(ValueError, TypeError):
+        return (datetime.fromisoformat(text) - datetime.combine(FIRST_DAY, time())) / timedelta(days=1)
+    return math.nan
 
 
 def is_rising(values: list[float]) -> bool:

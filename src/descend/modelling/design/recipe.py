@@ -5,18 +5,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from descend.files.flags import flag
+from descend.files.flags import flag, option_name
 from descend.files.tables.source import Source
 from descend.files.tables.spelling import Spelling
 from descend.files.wording import listing
 from descend.losses.named import named_loss
 from descend.modelling.design.registry import ENCODERS
 from descend.modelling.design.table import Roles
-from descend.modelling.design.term import TermSpec
+from descend.modelling.design.term import Sign, TermSpec
 from descend.modelling.options import KEYS, Reading, Setup
 
 ROLES = ("target", "weight", "offset", "exposure")
-MODIFIERS = ("numeric", "log", "unpenalised")  # with `interact`, the options that leave a column's kind open
+# With `interact`, the options that leave a column's kind open. The second kind have a value for each column.
+MODIFIERS, SETTINGS = ("numeric", "log", "unpenalised"), ("reference", "monotone")
+SIGNS: dict[str, Sign] = {"increasing": 1, "decreasing": -1}
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ def _term(name: str, uses: Mapping[str, Any], declared: bool, is_key: bool, setu
     if declared and uses.keys() <= set(ENCODERS["categorical"].modifiers):
         option = "categorical"
     kind = ENCODERS[option] if option else None
+    free = "unpenalised" in uses or (setup.l2 == 0 and not setup.l1)
     return TermSpec(
         name,
         kind,
@@ -124,9 +127,28 @@ def _term(name: str, uses: Mapping[str, Any], declared: bool, is_key: bool, setu
         match_case=setup.match_case,
         standardize=not setup.no_standardize,
         intercept=not setup.no_intercept,
-        free="unpenalised" in uses or (setup.l2 == 0 and not setup.l1),
+        free=free,
         by_default=not setup.gives_penalty,
+        unpenalised=free,
+        smooth=setup.smooth and not kind and "numeric" not in uses,
+        sign=_sign(name, uses),
+        reference=uses.get("reference", [None])[0],
     )
+
+
+def _sign(name: str, uses: Mapping[str, Any]) -> Sign:
+    if "monotone" not in uses:
+        return 0
+    (direction,) = uses["monotone"]
+    if direction not in SIGNS:
+        raise ValueError(
+            f"{option_name('monotone')}: {name!r} must be increasing or decreasing, not {direction!r}"
+        )
+    if "interact" in uses:
+        raise ValueError(
+            f"{option_name('monotone')}: {name!r} is in an interaction, which could reverse its effect"
+        )
+    return SIGNS[direction]
 
 
 def _columns(source: Source, setup: Setup, options: Iterable[str]) -> dict[str, str]:
@@ -144,7 +166,8 @@ def _uses(
         for name in names:
             for earlier in uses.setdefault(name, {}):
                 allowed = ENCODERS[earlier].modifiers if earlier in ENCODERS else ()
-                if not (earlier in MODIFIERS or option in allowed or (option == earlier and not values)):
+                is_open = earlier in MODIFIERS + SETTINGS and earlier != option
+                if not (is_open or option in allowed or (option == earlier and not values)):
                     raise ValueError(_conflict(name, earlier, option))
             uses[name][option] = values
 
@@ -155,11 +178,26 @@ def _uses(
         add(kind, source.find_all([text], kind), values)
     for option in MODIFIERS:
         add(option, source.find_all(getattr(setup, option) or (), option))
+    for option in SETTINGS:
+        for given in getattr(setup, option) or ():
+            text, value = _setting(source, option, given) if isinstance(given, str) else given
+            add(option, [source.find(text, option)], (value,))
     add("interact", itertools.chain(*pairs))
     return uses
 
 
+def _setting(source: Source, option: str, text: str) -> tuple[str, str]:
+    """COL=VALUE. Either may hold the mark too, as in income=<=50K."""
+    halves = [(text[:k], text[k + 1 :]) for k, character in enumerate(text) if character == "="]
+    if not halves:
+        example = "age=increasing" if option == "monotone" else "region=north"
+        raise ValueError(f"{flag(option)} needs a column and a value, as in {example}, not {text!r}")
+    return next((own for own in halves if source.position(own[0]) is not None), halves[0])
+
+
 def _conflict(name: str, earlier: str, option: str) -> str:
+    if earlier == option:
+        return f"the column {name!r} is given twice to {flag(option)}"
     text = f"the column {name!r} is given to both {flag(earlier)} and {flag(option)}"
     if (earlier, option) == ("target", "categorical"):
         return f"{text}; {flag('loss', 'multinomial')} makes classes of a target"

@@ -1,26 +1,35 @@
-"""A curved effect of one column, as cubic B-splines (de Boor, 1978)."""
+"""A curved effect of one column, as combinations of cubic B-splines (de Boor, 1978)."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 
+from descend.data.column_blocks import Codes
 from descend.files.flags import flag, option_name
 from descend.files.tables.spelling import value_text
 from descend.files.tables.table import Table
 from descend.files.wording import counted
-from descend.modelling.design.numeric import filled_numbers, is_rising, quantity_name
+from descend.modelling.design.numeric import filled_numbers, given_number, is_rising, quantity_name
+from descend.modelling.design.quantiles import Distribution
+from descend.modelling.design.smoothing import (
+    DEGREE,
+    b_splines,
+    knots_for,
+    rising_basis,
+    smooth_basis,
+    steps_basis,
+)
 from descend.modelling.design.summary import Summary
-from descend.modelling.design.term import MISSING_NAME, Encoder, Slot, TermSpec
+from descend.modelling.design.term import MISSING_NAME, Encoder, Sign, Slot, TermSpec
 
-DEGREE = 3
-# The quartiles and both ends: enough for a curve with two or three turns.
-KNOT_QUANTILES = (0.0, 0.25, 0.5, 0.75, 1.0)
 # As a share of the range. Held-out rows seldom lie further out, and codes such as 999 do.
 FAR = 0.5
-# Of the rows. A cubic across a long tail with so few would swing to fit the last of them.
-TAIL = 0.015
+# An interaction takes so many of a curve's smoothest functions, as their number multiplies.
+IN_PRODUCTS = 10
 
 
 class Spline(Encoder, frozen=True, tag="spline"):
@@ -30,61 +39,71 @@ class Spline(Encoder, frozen=True, tag="spline"):
     knots: Annotated[list[float], Meta(min_length=2, max_length=100)]
     fill: float
     flagged: bool
-    has_baseline: bool  # the functions add up to 1, so then the first has no feature
+    has_baseline: bool  # otherwise its functions span a constant too
     logged: bool = False
-    ends: tuple[float, float] | None = None  # of training, where they are not the outer knots
-    heading: ClassVar[str] = "splines"
-    flexible: ClassVar[bool] = True
+    # Each function's coefficients. Without these, the functions are the B-splines, less any baseline.
+    combinations: list[list[float]] | None = None
+    penalised: bool = False  # all but the first functions, which are any constant and the straight line
+    sign: Sign = 0
+    reference: float | None = None  # the value that effects are measured from, in place of `fill`
+    heading: ClassVar[str] = "curves"
     needs_quantiles: ClassVar[bool] = True
     modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "numeric", "log")
 
     @classmethod
-    def why_shrunk(cls, summary: Summary, target: Summary) -> str:
-        return "curves of too few values" if len(dict(summary.sample)) <= DEGREE else ""
+    def suits(cls, summary: Summary) -> bool:
+        """Whether a column has enough values for a cubic."""
+        return len(summary.distribution) > DEGREE
 
     @classmethod
     def learn(cls, spec: TermSpec, summary: Summary) -> Self:
-        """A curve that is free of any penalty has no more functions than the column has values."""
-        name = spec.column
-        if not summary.smallest < summary.largest:
-            raise ValueError(f"{flag('spline')} needs a column of numbers that differ, which {name!r} is not")
-        knots = np.unique([summary.smallest, *summary.quantiles(KNOT_QUANTILES), summary.largest])
-        ends = summary.smallest, summary.largest
-        if spec.by_default:
-            knots = _short_of_long_tails(knots, *summary.quantiles((TAIL, 1 - TAIL)))
-        values = len(dict(summary.sample))
-        if spec.free and values <= DEGREE:
+        column, has_baseline = summary.distribution, spec.baseline
+        if len(column) < 2:
             raise ValueError(
-                f"{option_name('spline')}: nearly all rows have one of {values} values of {name!r}, "
-                f"too few for a curve; give {flag('categorical')} or {flag('bins')}"
+                f"{flag('spline')} needs a column of numbers that differ, which {spec.column!r} is not"
             )
-        if spec.free and values < len(knots) + DEGREE - 1:
-            knots = knots[np.linspace(0, len(knots) - 1, values - DEGREE + 1).round().astype(int)]
+        if spec.unpenalised:
+            knots = _quartiles(spec.column, column)
+            basis = steps_basis(knots) if spec.sign else None
+        else:
+            knots = knots_for(column)
+            basis = rising_basis(knots, column) if spec.sign else smooth_basis(knots, column)
+            has_baseline |= spec.intercept
+        if basis is not None and not has_baseline:
+            basis = np.column_stack([np.ones(len(basis)), basis])
         return cls(
-            name,
+            spec.column,
             summary.unit,
             knots.tolist(),
             summary.mean,
             summary.missing > 0,
-            spec.baseline,
+            has_baseline,
             spec.logged,
-            ends,
+            combinations=None if basis is None else basis.T.tolist(),
+            penalised=not spec.unpenalised,
+            sign=spec.sign,
+            reference=_reference(spec),
         )
 
     @property
     def training_range(self) -> tuple[float, float]:
-        return self.ends or (self.knots[0], self.knots[-1])
+        return self.knots[0], self.knots[-1]
 
     def describe(self) -> str:
         return f"{len(self.knots)} knots"
 
     def is_valid(self) -> bool:
-        return is_rising(self.knots)
+        lengths = set(map(len, self.combinations or ()))
+        return is_rising(self.knots) and (self.combinations is None or lengths == {self._b_splines})
+
+    @property
+    def _b_splines(self) -> int:
+        return len(self.knots) + DEGREE - 1
 
     @property
     def functions(self) -> int:
         """Those that have a feature."""
-        return len(self.knots) + DEGREE - 1 - self.has_baseline
+        return len(self.combinations) if self.combinations else self._b_splines - self.has_baseline
 
     @property
     def features(self) -> int:
@@ -95,54 +114,79 @@ class Spline(Encoder, frozen=True, tag="spline"):
             return f"{self.column}={MISSING_NAME}"
         return f"spline({quantity_name(self.column, '', self.logged)}, {feature + 1})"
 
+    def blocks(self) -> np.ndarray:
+        blocks = super().blocks()
+        if self.penalised:
+            blocks[2 - self.has_baseline : self.functions] = 0
+        return blocks
+
+    def signs(self) -> np.ndarray:
+        signs = super().signs()
+        signs[1 - self.has_baseline : self.functions] = self.sign
+        return signs
+
+    def as_factor(self, other: Encoder) -> Self:
+        if not (self.penalised and self.combinations):
+            return self
+        return replace(self, combinations=self.combinations[:IN_PRODUCTS], flagged=False)
+
     def basis(self, values: np.ndarray) -> np.ndarray:
         """A row for each value, and a column for each function that has a feature."""
-        return self._basis(values)[:, self.has_baseline :]
-
-    def _basis(self, values: np.ndarray) -> np.ndarray:
-        from scipy.interpolate import BSpline
-
-        knots = np.pad(self.knots, DEGREE, "edge")
-        functions = BSpline(knots, np.eye(len(knots) - DEGREE - 1), DEGREE)
-        inside = np.clip(values, knots[0], knots[-1])
-        basis, beyond = functions(inside), np.flatnonzero(values != inside)
-        with np.errstate(all="ignore"):  # whoever uses the matrix names a value that is too large
-            basis[beyond] += functions(inside[beyond], nu=1) * (values - inside)[beyond, None]
+        plain = np.eye(self._b_splines)[self.has_baseline :]
+        coefficients = np.transpose(self.combinations or plain)
+        inside = np.clip(values, *self.training_range)
+        basis = b_splines(self.knots, coefficients, inside)
+        if len(beyond := np.flatnonzero(values != inside)):
+            slopes = b_splines(self.knots, coefficients, inside[beyond], derivative=1)
+            with np.errstate(all="ignore"):  # whoever uses the matrix names a value that is too large
+                basis[beyond] += slopes * (values - inside)[beyond, None]
         return basis
 
-    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot]:
+    def encode(self, table: Table, notices: list[str]) -> Iterator[Codes | Slot]:
         values, missing = filled_numbers(
             table, self.column, self.unit, self.fill, [] if self.flagged else notices
         )
+        distinct, codes = _factorised(values)
         first, last = self.training_range
-        if far := np.count_nonzero(np.abs(values - np.clip(values, first, last)) > FAR * (last - first)):
+        far = np.abs(distinct - np.clip(distinct, first, last)) > FAR * (last - first)
+        if far.any():
             ends = np.exp([first, last]) if self.logged else [first, last]
             low, high = (value_text(float(f"{end:.6g}"), self.unit) for end in ends)
             notices.append(
                 f"{self.column} is far outside its training range, {low} to {high}, "
-                f"in {counted(far, 'row')}, where its curve goes on as a line"
+                f"in {counted(far[codes].sum(), 'row')}, where its curve goes on as a line"
             )
-        distinct, codes = np.unique(values, return_inverse=True)
-        basis = self._basis(distinct)
-        basis[:, : self.has_baseline] = 0.0
-        # Between two knots, only DEGREE + 1 neighbouring functions are not 0.
-        lowest = np.searchsorted(self.knots[1:-1], distinct, side="right")
-        for k in range(DEGREE + 1):
-            features = np.maximum(lowest + k - self.has_baseline, 0)
-            yield _looked_up(codes, features, basis[np.arange(len(distinct)), lowest + k])
+        yield Codes(codes, len(distinct), self.basis(distinct))
         if self.flagged:
             yield lambda rows: (self.functions, missing[rows])
 
 
-def _short_of_long_tails(knots: np.ndarray, low: float, high: float) -> np.ndarray:
-    """Where a tail is most of its interval, the knot moves to its start, and the curve is a line along it."""
-    inner = knots.copy()
-    if (knots[0] + knots[1]) / 2 < low < knots[1]:
-        inner[0] = low
-    if knots[-2] < high < (knots[-2] + knots[-1]) / 2:
-        inner[-1] = high
-    return inner
+def _quartiles(name: str, column: Distribution) -> np.ndarray:
+    """For a curve with no penalty: enough for two or three turns, and no more functions than values."""
+    if len(column) <= DEGREE:
+        raise ValueError(
+            f"{option_name('spline')}: {name!r} has {len(column)} values, too few for a curve "
+            f"with no penalty; give {flag('categorical')} or {flag('bins')}"
+        )
+    knots = np.unique(column.quantiles(np.linspace(0, 1, 5)))
+    count = min(len(knots), len(column) - DEGREE + 1)
+    return knots[np.linspace(0, len(knots) - 1, count).round().astype(int)]
 
 
-def _looked_up(codes: np.ndarray, features: np.ndarray, values: np.ndarray) -> Slot:
-    return lambda rows: (features[codes[rows]], values[codes[rows]])
+def _reference(spec: TermSpec) -> float | None:
+    if spec.reference is None:
+        return None
+    value = given_number(spec.reference)
+    if not (0 if spec.logged else -math.inf) < value < math.inf:
+        raise ValueError(f"{option_name('reference')}: {spec.reference!r} is no value of {spec.column!r}")
+    return math.log(value) if spec.logged else value
+
+
+def _factorised(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and each row's. Hashing takes a tenth of the time of `np.unique`."""
+    import pyarrow as pa
+
+    values = np.ascontiguousarray(values, float)
+    # `pa.array` and `to_numpy` would import pandas.
+    found = pa.Array.from_buffers(pa.float64(), len(values), [None, pa.py_buffer(values)]).dictionary_encode()
+    return np.from_dlpack(found.dictionary), np.from_dlpack(found.indices)

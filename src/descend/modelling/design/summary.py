@@ -2,7 +2,6 @@
 
 import collections
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +10,8 @@ from msgspec.structs import replace
 from descend.files.tables.column import Column
 from descend.files.tables.spelling import LARGEST_RATIO, Habits, category_keys, century_of
 from descend.modelling.design.frequencies import NO_TEXTS, Frequencies
+from descend.modelling.design.quantiles import NO_VALUES, Distribution
 
-# Each part's percentiles give the whole's to within a percent, and one part's quartiles exactly.
-SAMPLED = np.linspace(0, 1, 101)
 # Numbers count as all different if this share are, since a row may have been entered twice.
 DISTINCT = 0.98
 
@@ -45,8 +43,7 @@ class Summary:
     order: tuple[str, ...]
     logged: bool
     overlapping: bool = False  # the ranges of some parts' numbers
-    # If they were asked for: evenly spaced order statistics, with the weight that each stands for.
-    sample: tuple[tuple[float, float], ...] = ()
+    distribution: Distribution = NO_VALUES  # if quantiles were asked for
 
     @property
     def missing(self) -> int:
@@ -105,12 +102,8 @@ class Summary:
             _in_order(self.order, other.order),
             self.logged,
             self.overlapping or other.overlapping or not apart,
-            self.sample + other.sample,
+            self.distribution + other.distribution,
         )
-
-    def quantiles(self, shares: Sequence[float]) -> np.ndarray:
-        values, weights = np.transpose(self.sample)
-        return np.quantile(values, shares, method="inverted_cdf", weights=weights if weights.any() else None)
 
     def categories(self, match_case: bool) -> Frequencies:
         """Each under its commonest spelling, in the order of the keys."""
@@ -142,9 +135,6 @@ def summarise(column: Column, quantiles: bool = False, weights: np.ndarray | Non
 
     spellings, words = _frequencies(column, weights)
     moments = _moments(values, own) if len(values) else (0.0, 0.0, math.inf, -math.inf, False)
-    sample = []
-    if quantiles and len(values):
-        sample = np.quantile(values, SAMPLED, method="inverted_cdf", weights=own).tolist()
     return Summary(
         rows,
         len(values),
@@ -163,7 +153,7 @@ def summarise(column: Column, quantiles: bool = False, weights: np.ndarray | Non
         column.declared,
         column.order,
         column.logged,
-        sample=tuple((value, number_mass / len(sample)) for value in sample),
+        distribution=Distribution.of(values, own) if quantiles else NO_VALUES,
     )
 
 

@@ -26,7 +26,7 @@ from descend.modelling.design.interactions import Interaction
 from descend.modelling.design.matching import as_flags, as_levels, as_quantity
 from descend.modelling.design.matrix import feature_matrix
 from descend.modelling.design.registry import AnyEncoder
-from descend.modelling.design.term import BASELINE, Term
+from descend.modelling.design.term import BASELINE, Encoder, Term
 
 MOST_NOTICES = 5
 
@@ -68,7 +68,7 @@ class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", ta
     def terms(self) -> list[Term]:
         factors = {encoder.column: encoder for encoder in self.encoders}
         factors |= {self.contrast.column: self.contrast} if self.contrast else {}
-        return [*self.encoders, *(Interaction(factors[a], factors[b]) for a, b in self.interactions)]
+        return [*self.encoders, *(Interaction.of(factors[a], factors[b]) for a, b in self.interactions)]
 
     @functools.cached_property
     def starts(self) -> list[int]:
@@ -113,29 +113,33 @@ class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", ta
     @np.errstate(all="ignore")
     def to_original_units(self) -> sp.csr_array:
         """The matrix that turns the coefficients, intercept last, into those of the plain columns."""
-        own = {encoder.column: encoder.standardisation() for encoder in self.encoders}
-        spans = {name: np.arange(*self.starts[k : k + 2]) for k, name in enumerate(own)}
-        scale, shift = map(np.concatenate, zip(*own.values(), strict=True))
+        firsts = {encoder.column: first for encoder, first in zip(self.encoders, self.starts, strict=False)}
+        scale, shift = np.hstack([encoder.standardisation() for encoder in self.encoders])
         alone, intercept = np.arange(len(scale)), self.features
         entries: list[tuple[Any, ...]] = [
             (scale, alone, alone),
             (shift, intercept, alone),
             (np.ones(1), intercept, intercept),
         ]
-        # A product of two centred columns holds each of them alone too, and a constant.
-        if self.contrast:
-            own[self.contrast.column] = self.contrast.standardisation()
-        for (a, b), first in zip(self.interactions, self.starts[len(own) :], strict=False):
-            (scale_a, shift_a), (scale_b, shift_b) = own[a], own[b]
+        for term, first in zip(self.terms, self.starts, strict=False):
+            if isinstance(term, Encoder) and (steps := term.steps()) is not None:
+                entries.append((1.0, *first + np.array(np.nonzero(steps - np.eye(len(steps))))))
+            if not isinstance(term, Interaction):
+                continue
+            (scale_a, shift_a), (scale_b, shift_b) = (
+                term.first.standardisation(),
+                term.second.standardisation(),
+            )
             products = first + np.arange(len(scale_a) * len(scale_b)).reshape(len(scale_a), -1)
             entries.append((np.outer(scale_a, scale_b), products, products))
-            if self.contrast:  # nothing is centred
-                continue
-            entries += [
-                (np.outer(scale_a, shift_b), spans[a][:, None], products),
-                (np.outer(shift_a, scale_b), spans[b], products),
-                (np.outer(shift_a, shift_b), intercept, products),
-            ]
+            # A product with a centred column holds the other column alone too.
+            if shift_b.any():
+                alone = firsts[term.first.column] + np.arange(len(scale_a))
+                entries.append((np.outer(scale_a, shift_b), alone[:, None], products))
+            if shift_a.any():
+                alone = firsts[term.second.column] + np.arange(len(scale_b))
+                entries.append((np.outer(shift_a, scale_b), alone, products))
+                entries.append((np.outer(shift_a, shift_b), intercept, products))
         values, rows, columns = np.hstack(
             [np.reshape(np.broadcast_arrays(*entry), (3, -1)) for entry in entries]
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from msgspec import Struct
@@ -17,6 +17,8 @@ Slot = Callable[[slice], tuple[np.ndarray | int, np.ndarray]]
 # In place of a feature: the level or bin that has none, and that the others are measured from.
 BASELINE = -1
 MISSING_NAME = "(missing)"
+# Of an effect's slope, where the user wants it monotone.
+Sign = Literal[-1, 0, 1]
 
 
 class Term(Struct, frozen=True, tag_field="kind"):
@@ -37,6 +39,14 @@ class Term(Struct, frozen=True, tag_field="kind"):
     def blocks(self) -> np.ndarray:
         """For each feature, the number of its block, whose one l2 REML chooses; or -1 if it starts free."""
         return np.full(self.features, -1)
+
+    @property
+    def is_smoothed(self) -> bool:
+        return bool(np.any(self.blocks() >= 0))
+
+    def signs(self) -> np.ndarray:
+        """For each feature, the sign to which a bound holds its coefficient, or 0."""
+        return np.zeros(self.features)
 
     def standardisation(self) -> tuple[np.ndarray, np.ndarray]:
         """Each feature is its value in the original units times the first of these, plus the second."""
@@ -61,6 +71,10 @@ class TermSpec:
     intercept: bool  # the model has one
     free: bool  # of any penalty
     by_default: bool = False  # the user gave no penalty
+    unpenalised: bool = False  # by the user's choice, whereas the default model sets `free` too
+    smooth: bool = False  # numbers get a curve, if they can bear one
+    sign: Sign = 0
+    reference: str | None = None  # what the effects are to be measured from
     baseline: bool = False  # its features would otherwise repeat the intercept, or an earlier term
 
 
@@ -72,7 +86,8 @@ class Encoder(Term, frozen=True):
     reads_text: ClassVar[bool] = False
     needs_quantiles: ClassVar[bool] = False
     sums_to_one: ClassVar[bool] = True  # in each row, unless it has a baseline
-    modifiers: ClassVar[tuple[str, ...]] = ("unpenalised", "interact")  # the options that may name it too
+    # The options that may name it too.
+    modifiers: ClassVar[tuple[str, ...]] = ("unpenalised", "reference", "monotone", "interact")
 
     @classmethod
     def checked_values(cls, values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -88,6 +103,14 @@ class Encoder(Term, frozen=True):
     def learn(cls, spec: TermSpec, summary: Summary) -> Self | str:
         """The term, or why the column is left out."""
         raise NotImplementedError
+
+    def as_factor(self, other: "Encoder") -> Self:
+        """What stands for it in its interaction with `other`."""
+        return self
+
+    def steps(self) -> np.ndarray | None:
+        """If its features are steps between levels, the matrix that adds them up to the levels' effects."""
+        return None
 
     def describe(self) -> str:
         """Its size, under its `heading`."""

@@ -1,0 +1,68 @@
+"""The baseline that a user chooses changes what the effects are measured from, and no prediction."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import descend
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def frame(rng):
+    frame = pd.DataFrame({"age": rng.uniform(18, 80, 600), "kind": rng.choice(["a", "<=b", "C", None], 600)})
+    frame["code"] = rng.integers(1, 4, 600)
+    return frame.assign(y=np.sin(frame.age / 9) * (frame.kind == "a") + frame.code + rng.normal(size=600) / 3)
+
+
+@pytest.mark.parametrize(
+    ("column", "level", "groups"),
+    [
+        ("kind", "c", lambda frame: frame.kind == "C"),
+        ("kind", "(missing)", lambda frame: frame.kind.isna()),
+        ("code", 2.0, lambda frame: frame.code == 2),
+        ("age", 40, lambda frame: frame.age.between(30, 60)),
+        ("age", "age>=60", lambda frame: frame.age >= 60),
+    ],
+)
+def test_the_intercept_is_the_mean_of_the_reference(frame, column, level, groups):
+    options = {"bins": {"age": [30, 60]}} if column == "age" else {"categorical": column}
+    found = descend.fit(frame[[column, "y"]], reference={column: level}, **options).summary().to_dict()
+    assert found["coef"][0] == pytest.approx(frame.y[groups(frame)].mean())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"bins": {"age": [30, 60]}, "interact": "age:kind"},
+        {"bins": {"age": [30, 60]}, "l2": 0.1},
+        {"bins": {"age": [30, 60]}, "intercept": False},
+        {"spline": "age", "interact": "age:kind"},
+    ],
+    ids=str,
+)
+def test_predictions_do_not_depend_on_the_reference(frame, options):
+    usual, chosen = (descend.fit(frame, reference=own, **options) for own in (None, ["kind=<=b", "age=70"]))
+    np.testing.assert_allclose(chosen.predict(frame), usual.predict(frame), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"reference": {"kind": "d"}}, "'kind' has no rows of the level 'd'; its levels are <=b, a, C"),
+        ({"reference": {"age": 40}}, "'age' is a number, which has no baseline"),
+        (
+            {"reference": {"age": "old"}, "bins": {"age": [30]}},
+            "no bin 'old'; give a value, or one of age<30",
+        ),
+        ({"reference": {"age": 0}, "spline": "age", "log": "age"}, "'0' is no value of 'age'"),
+        ({"reference": {"knid": "a"}}, "did you mean 'kind'"),
+    ],
+)
+def test_an_unknown_reference_is_refused(frame, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        descend.fit(frame, **options)
