@@ -20,6 +20,7 @@ from descend.data.categories import Categories, among, widest_first
 from descend.data.column_blocks import Codes, ColumnBlocks
 from descend.data.matrix import MemoryMatrix, Standardisation, Swept, standardised
 from descend.data.meter import check_deadline
+from descend.kernels.columns import expand
 from descend.kernels.grams import fill_symmetric
 from descend.kernels.rows import Rows
 from descend.losses.loss_term import LossTerm
@@ -119,22 +120,27 @@ class BlockMatrix:
         theta[category], theta[-1] = 1 + np.arange(category.stop - category.start), -1
         return self.levels.times(self.mapping @ theta).astype(np.int32), None
 
+    @cached_property
+    def _expanded(self) -> MemoryMatrix:
+        """In CSR, with each row's entries in no order."""
+        M, numbers = self.mapping, np.ascontiguousarray(self.numbers)
+        lengths, count = np.diff(M.indptr), self.levels.entries
+        if lengths.max() > 1:
+            rows: Any = self.levels.rows
+            count = int(replace(self.levels, rows=rows._replace(values=None)).times(lengths).sum())
+        count += numbers.size
+        out = np.empty(count), np.empty(count, np.int32), np.zeros(len(self) + 1, np.uint64)
+        arrays = M.data, M.indices.astype(np.int32, copy=False), M.indptr.astype(np.uint64)
+        expand(numbers, self.places, self.levels.rows, arrays, out)
+        return MemoryMatrix.sparse(*out, self.width)
+
     def to_array(self) -> sp.csr_array:
-        dense = sp.csr_array(self.numbers)
-        X = sp.csr_array((dense.data, self.places[dense.indices], dense.indptr), (len(self), self.width))
-        X += self.levels.to_array() @ self.mapping[:-1, :-1]
-        return X.sorted_indices()
+        return replace(self)._expanded.to_array().sorted_indices()  # of a copy, which takes its cache with it
 
     def to_dense(self) -> np.ndarray:
         X = (self.levels.to_array() @ self.mapping[:-1, :-1]).toarray()
         X[:, self.places] = self.numbers
         return X
-
-    @cached_property
-    def _expanded(self) -> MemoryMatrix:
-        X = self.to_array()
-        X.indices = X.indices.astype(np.int32, copy=False)  # the type that kernels are mostly compiled for
-        return MemoryMatrix.of(X)
 
     @property
     def rows(self) -> Rows:

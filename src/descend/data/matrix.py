@@ -113,7 +113,7 @@ class MemoryMatrix:
     @classmethod
     def sparse(cls, values: np.ndarray | None, columns: np.ndarray, edges: np.ndarray, width: int) -> Self:
         """From the arrays of CSR. With no `values`, all are 1."""
-        edges, columns = edges.astype(np.uint64), _read_only(columns).view(f"u{columns.itemsize}")
+        edges, columns = edges.astype(np.uint64, copy=False), _read_only(columns).view(f"u{columns.itemsize}")
         matrix = cls(SparseRows(_read_only(values), edges[:-1], edges[1:], columns), width)
         return replace(matrix, categories=cache(matrix._find_categories))
 

@@ -1,4 +1,4 @@
-"""Copies some columns of the rows."""
+"""Copies some columns of the rows, or writes out those that are coded."""
 
 from typing import Any
 
@@ -38,6 +38,25 @@ def _gather(values: np.ndarray, starts: np.ndarray, chosen: np.ndarray, out: np.
     for i in range(len(out)):
         for k in range(len(chosen)):
             out[i, k] = values[starts[i] + chosen[k]]
+
+
+@kernel
+def expand(numbers: np.ndarray, places: np.ndarray, rows: Rows, mapping: Any, out: Any) -> None:
+    """Write `rows @ mapping`, with the dense `numbers` in the columns at `places`. Both are CSR's arrays."""
+    (factors, targets, ends), (values, columns, edges) = mapping, out
+    stop = np.uint64(0)
+    for i in range(len(numbers)):
+        for k in range(len(places)):
+            values[stop], columns[stop] = numbers[i, k], places[k]
+            stop += np.uint64(numbers[i, k] != 0)
+        start, length = span(rows, i)
+        for k in range(length):
+            j, x = entry(rows, start, k)
+            m, last = ends[j], ends[j + np.uint64(1)]
+            while m < last:
+                values[stop], columns[stop] = x * factors[m], targets[m]
+                m, stop = m + np.uint64(1), stop + np.uint64(1)
+        edges[i + 1] = stop
 
 
 def dense_columns(rows: DenseRows, chosen: np.ndarray) -> np.ndarray:
