@@ -35,5 +35,6 @@ from .solve.plan import plan as plan
 from .solve.result import Guarantee as Guarantee
 from .solve.result import Result as Result
 from .solve.result import Status as Status
+from .solve.tune import tune as tune
 
 __version__: str

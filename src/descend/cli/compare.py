@@ -54,8 +54,7 @@ def compare(
     source = options.held_out_source(validate)
     check_outputs({"a report": report}, data, source)
     with using_threads(threads):
-        penalised = "sdca" in map(str.lower, names)
-        training = read_training(data, setup, notice, notice, source, seed, penalised).for_any_method()
+        training = read_training(data, setup, notice, notice, source, seed, methods.values()).for_any_method()
     for line in training.penalty_notes():
         notice(line)
     if not method and not training.problem.loss.smooth:

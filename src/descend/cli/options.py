@@ -69,7 +69,7 @@ FLAGS = {
     "scheduler": _large(metavar="ADDRESS", help="Use this running Dask cluster."),
     "loss": _problem(
         help="logistic, multinomial, hinge, squared_hinge, squared, huber:DELTA, quantile:TAU, "
-        "poisson, gamma, tweedie:POWER or binomial.",
+        "poisson, negative_binomial[:ALPHA], gamma, tweedie:POWER or binomial.",
         show_default="follows from the labels",
     ),
     "l2": _problem(

@@ -39,6 +39,7 @@ class Dataset:
     rows: int
     width: int
     entries: int  # the stored values
+    mass: float  # the sum of the weights, as they were given
     share: float = 1.0  # of the problem's rows, for a minibatch
     remote = False  # each `total` is a round trip, and nothing about rows is kept from one to the next
     largest_matrix: float = math.inf  # the most entries that a block may return

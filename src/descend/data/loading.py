@@ -87,9 +87,10 @@ def _labelled(
     if classes is not None:
         y = targets.class_targets(y, len(classes), loss)
     offset = checks.checked_offset(offset, (rows, *targets.outputs_of(classes, totals, loss)), loss.per_class)
-    return targets.loaded(
-        dataset(y, weights, offset), classes, totals, np.einsum("i,i...", weights, offset), loss
-    )
+    data = dataset(y, weights, offset)
+    with np.errstate(over="ignore"):
+        data.mass = rows if sample_weight is None else float(checks.weight_column(sample_weight, rows).sum())
+    return targets.loaded(data, classes, totals, np.einsum("i,i...", weights, offset), loss)
 
 
 def _in_memory(X: Any, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Dataset:

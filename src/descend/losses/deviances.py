@@ -30,15 +30,19 @@ class LogLink(LossTerm):
     link = "log"
     score = "deviance"
 
+    @property
+    def _title(self) -> str:
+        return self.name.replace("_", " ").title()
+
     def best_constant(self, totals: Any) -> Any:
         if np.any(totals <= 0):
             raise ValueError(
-                f"y is 0 in every row that has weight, so the {self.name.title()} intercept has no best value"
+                f"y is 0 in every row that has weight, so the {self._title} intercept has no best value"
             )
         return np.log(totals)
 
     def check_targets(self, y: np.ndarray) -> None:
-        _refuse(y < 0, y, f"the {self.name.title()} loss takes no negative target")
+        _refuse(y < 0, y, f"the {self._title} loss takes no negative target")
 
     def predict(self, z: np.ndarray) -> np.ndarray:
         return np.exp(z)
@@ -69,6 +73,74 @@ class Poisson(LogLink):
 
     def saturated(self, y: np.ndarray, weights: np.ndarray, dispersion: float) -> np.ndarray:
         return weights * (maths.xlogx(y) - y - _log_gamma(y + 1))
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(LogLink):
+    """y ln(y / m) - (y + k) ln((y + k) / (m + k)), with the mean m = exp(z) and k = 1 / alpha.
+
+    It models counts of variance m + alpha m^2. It is the binomial loss of y successes in y + k trials, at the
+    log odds z + ln alpha. An alpha of NaN is yet to be estimated.
+    """
+
+    alpha: float = math.nan
+    name = "negative_binomial"
+
+    def __post_init__(self) -> None:
+        if not (self.unknown or 1e-100 <= self.alpha <= 1e100):
+            raise ValueError(
+                f"the negative binomial's dispersion must be positive and finite, but is {self.alpha}: "
+                'for 0 use the loss "poisson"'
+            )
+
+    @property
+    def unknown(self) -> bool:
+        return math.isnan(self.alpha)
+
+    @property
+    def spec(self) -> str:
+        return self.name if self.unknown else super().spec
+
+    def value(self, y: Values, z: Values) -> Values:
+        k, odds = 0 * y + 1 / self.alpha, z + maths.log(self.alpha)
+        tail = maths.exp(-abs(odds))
+        larger, log_larger = (y + k) / (1 + tail), maths.log(y + k) - maths.log1p(tail)
+        count, other = maths.where(odds > 0, y, k), maths.where(odds > 0, k, y)
+        smaller = maths.divergence(other, larger * tail, log_larger - abs(odds))
+        return maths.divergence(count, larger, log_larger) + smaller
+
+    def derivative(self, y: Values, z: Values) -> Values:
+        k, odds = 1 / self.alpha, z + maths.log(self.alpha)
+        tail = maths.exp(-abs(odds))
+        return maths.where(odds > 0, k - y * tail, k * tail - y) / (1 + tail)
+
+    def curvature(self, y: Values, z: Values) -> Values:
+        tail = maths.exp(-abs(z + maths.log(self.alpha)))
+        return (y + 1 / self.alpha) * tail / ((1 + tail) * (1 + tail))
+
+    def conjugate(self, y: Values, u: Values) -> Values:
+        return maths.xlogx_rise(y, u) + maths.xlogx_rise(0 * u + 1, -self.alpha * u) / self.alpha
+
+    def dual_bounds(self, y: Values) -> tuple[Values, Values]:
+        return -y, 1 / self.alpha
+
+    def term_size(self, y: Values, u: Values) -> Values:
+        logs = abs(maths.log(maths.maximum(y + abs(u), 1e-300))) + abs(maths.log(self.alpha))
+        return abs(u) * (2 + logs)
+
+    def check_targets(self, y: np.ndarray) -> None:
+        if self.unknown:
+            raise ValueError(
+                'only `descend.fit` estimates a dispersion: here give one, as in "negative_binomial:0.5"'
+            )
+        super().check_targets(y)
+
+    def saturated(self, y: np.ndarray, weights: np.ndarray, dispersion: float) -> np.ndarray:
+        from scipy.special import betaln
+
+        k = 1 / self.alpha
+        ways = -betaln(y + 1, k) - np.log(y + k)
+        return weights * (ways + maths.xlogx(y) - y * np.log(y + k) - k * np.log1p(y / k))
 
 
 class Gamma(LogLink):

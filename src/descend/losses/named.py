@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from descend.losses.deviances import Binomial, Gamma, Poisson, Tweedie
+from descend.losses.deviances import Binomial, Gamma, NegativeBinomial, Poisson, Tweedie
 from descend.losses.loss_term import LossTerm
 from descend.losses.multinomial import Multinomial
 from descend.losses.nonsmooth_losses import Hinge, Quantile
@@ -22,6 +22,7 @@ LOSSES = {
         Binomial,
         Gamma,
         Tweedie,
+        NegativeBinomial,
     )
 }
 

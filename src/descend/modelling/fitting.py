@@ -51,8 +51,9 @@ def fit_model(data: Data, setup: Setup, job: Job, notify: Notify, show: Notify |
     split = [job.validate, job.seed] if isinstance(job.validate, float) else None
     saved = Checkpoint(job.checkpoint, data, setup, validate=split) if job.checkpoint else None
     with using_threads(job.threads):
-        penalised = job.cv is not None or getattr(job.method, "name", str(job.method).lower()) == "sdca"
-        training = read_training(data, setup, notify, inform, job.validate, job.seed, penalised)
+        training = read_training(
+            data, setup, notify, inform, job.validate, job.seed, [job.method], job.cv is not None
+        )
     charts: list[Chart] = []
     if job.cv is not None:
         training, charts = tuned(training, job.cv, job, notify, inform, progress)
@@ -111,16 +112,21 @@ def _solved(
         nonlocal latest
         latest = own
         options: dict[str, Any] = job.solver_options | {"callback": callback}
+        if job.method == "auto" and not job.report:  # a method's name or curve is for its whole run
+            options["x0"] = own.start
         if saved:
-            options |= {"x0": saved.start(own, progress), "callback": saved.recording(callback)}
+            options["callback"] = saved.recording(callback)
+            if (x0 := saved.start(own, progress)) is not None:
+                options["x0"] = x0
         columns = loss_columns(own) if job.report else {}
         return minimize_with(columns, own.problem, progress=job.progress, **options)
 
-    if job.method != "auto":
-        with using_threads(job.threads):
-            training = training.for_any_method()
     try:
-        result = training.settled(solve)[1] if job.method == "auto" else solve(training, None)
+        with using_threads(job.threads):
+            if job.method == "auto":
+                result = training.settled(solve, job.max_passes)[1]
+            else:
+                result = solve(training.for_any_method(), None)
     except Interrupted as interruption:
         result, interrupted = interruption.result, True
     result = replace(result, seconds=time.perf_counter() - started)  # the whole wait, monitoring included

@@ -41,6 +41,7 @@ KINDS = {
     "categorical": Kind("categories:Categories", "Treat these as categories."),
     "bins": Kind("bins:Bins", "Cut a column into ranges: age=21,26,31. Repeatable.", "EDGES"),
     "spline": Kind("splines:Spline", "Give each of these a smooth curve."),
+    "random": Kind("random:Random", "Give the levels of each of these random intercepts."),
     "text": Kind("words:Words", "Use the words of these."),
 }
 

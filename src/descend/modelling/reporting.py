@@ -6,7 +6,6 @@ from pathlib import Path
 from descend.files.output import replacing
 from descend.files.wording import printable
 from descend.modelling.options import Data, Notify
-from descend.modelling.penalty import strengths_of
 from descend.modelling.scores import scores_of, tally
 from descend.modelling.training import Training
 from descend.objective import added
@@ -58,7 +57,7 @@ def write_report(
     model: ModelView | None = None,
 ) -> None:
     problem, roles = training.problem, getattr(training.design, "roles", None)
-    strengths = strengths_of(problem)
+    strengths = training.weights
     facts = {
         "target": roles and printable(roles.target),
         "rows": f"{problem.rows:,}",

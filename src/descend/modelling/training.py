@@ -1,6 +1,6 @@
 """From a data file to a problem, and from its result to a model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,26 +13,29 @@ from descend.data.loading import require_smooth
 from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.wording import counted, label_text, listing
-from descend.losses.deviances import Poisson
+from descend.losses.deviances import NegativeBinomial, Poisson
 from descend.losses.loss_term import LossTerm
 from descend.losses.named import named_loss
-from descend.modelling import labels
+from descend.modelling import labels, strengths
 from descend.modelling.design.matrix import dense_if_small, expanded
 from descend.modelling.design.table import TableDesign
 from descend.modelling.model import Model
 from descend.modelling.model_file import MAX_COEFFICIENTS
 from descend.modelling.options import KEYS, Data, Notify, Setup
 from descend.modelling.parts.streaming import in_parts, open_parts
-from descend.modelling.penalty import default_l2, penalised_features, row_count, strengths_of
+from descend.modelling.penalty import Prior, exempt_features
 from descend.modelling.predictor import Design, FitRecord, if_finite
 from descend.modelling.reading import Learnt, check_magnitudes, learn_from, read_prepared, scored_rows
 from descend.modelling.scores import as_scored, targets_and_margins
-from descend.modelling.shrinkage import Shrinkage
+from descend.modelling.shrinkage import MOST_FEATURES, Shrinkage
 from descend.modelling.splitting import Keys
+from descend.modelling.strengths import FeatureBlock
 from descend.penalties.constraints import Box
 from descend.problems.linear import LinearProblem
+from descend.solve.dispersion import least_alpha, with_fitted_alpha
 from descend.solve.history import Row
 from descend.solve.minimize import minimize
+from descend.solve.reml import Strengths, choose_strengths, obstacle
 from descend.solve.result import Result
 
 
@@ -43,32 +46,97 @@ class Training:
     held_out: Examples | None  # as `as_scored` gives them
     design: Design
     classes: np.ndarray | None
-    mass: float  # the sum of the rows' weights
     keys: Keys
-    shrinkage: Shrinkage | None = None  # of a table for which the user gave no penalty
+    prior: Prior
+    own_blocks: list[FeatureBlock]  # of curves and random intercepts
+    shrinkage: Shrinkage | None  # of a table for which the user gave no penalty
+    estimates_alpha: bool  # of a negative binomial
+    strengths: Strengths | None = None  # once REML has chosen them
+    start: np.ndarray | None = None  # a point near the solution, if that search has left one
+
+    @property
+    def mass(self) -> float:
+        return self.problem.data.mass
+
+    @cached_property
+    def blocks(self) -> list[FeatureBlock]:
+        return self.own_blocks + (self.shrinkage.blocks() if self.shrinkage else [])
+
+    @property
+    def declared(self) -> np.ndarray:
+        """Marks the features of `own_blocks`."""
+        return strengths.numbered(self.own_blocks, self.design.width) >= 0
+
+    @property
+    def variances(self) -> dict[str, float]:
+        return strengths.variances(self.blocks, self.strengths) if self.strengths else {}
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The largest l2 and l1, apart from those of curves and random intercepts."""
+        others = ~self.declared
+        return {name: float(np.max(own * others)) for name, own in self.problem.penalty.weights.items()}
+
+    def tuned(self, max_passes: float = 1000) -> "Training":
+        """With the strengths and the dispersion that the data choose."""
+        problem, blocks = self.problem, self.blocks
+        if blocks and not self._why_untuned:
+            noise = strengths.noise_of(problem, self.prior.count, blocks)
+            numbers = strengths.numbered(blocks, problem.data.width)
+            found = choose_strengths(
+                problem, numbers, noise, self.estimates_alpha, self.strengths, max_passes
+            )
+            return replace(self, problem=found.problem, strengths=found, start=found.x)
+        if any(block.is_random for block in blocks):
+            raise ValueError(f"{flag('random')}: {self._why_untuned}")
+        if not self.estimates_alpha:
+            return self
+        problem, start = with_fitted_alpha(problem)
+        return replace(self, problem=problem, start=start)
+
+    @cached_property
+    def _why_untuned(self) -> str:
+        data = self.problem.data
+        others = data.width - sum(levels.stop - levels.start for levels in data.categories)
+        if others > MOST_FEATURES and not self.own_blocks:
+            return f"REML on {data.width:,} features would cost many times the fit"
+        return obstacle(self.problem, strengths.numbered(self.blocks, data.width), self.prior.count)
 
     def settled(
-        self, solve: Callable[["Training", Callable[[Row], bool] | None], Result]
+        self, solve: Callable[["Training", Callable[[Row], bool] | None], Result], max_passes: float = 1000
     ) -> tuple["Training", Result]:
         """With its fit. The default penalty changes until a fit shows no need for that.
 
         `solve` also takes a callback for `minimize`.
         """
-        if self.shrinkage is None:
-            return self, solve(self, None)
-        result = solve(self, self.shrinkage.watcher())
-        if (found := self.shrinkage.after_fitting(result)) is self.shrinkage:
-            return self, result
-        return replace(self, problem=found.problem, shrinkage=found).settled(solve)
+        own, shrinkage = self.tuned(max_passes), self.shrinkage
+        result, problem = solve(own, shrinkage.watcher() if shrinkage else None), own.problem
+        if shrinkage is None or (found := shrinkage.after_fitting(problem, result)) is shrinkage:
+            return own, result
+        problem = problem.with_penalty(np.where(shrinkage.l2 > 0, problem.l2, found.l2), 0.0)
+        return replace(own, problem=problem, shrinkage=found).settled(solve, max_passes)
 
     def for_any_method(self) -> "Training":
-        """The default penalty is found by `auto`, so that the problem does not depend on the method."""
+        """The penalty is found by `auto`, so that the problem does not depend on the method."""
         if self.shrinkage is None:
-            return self
-        return self.settled(lambda own, callback: minimize(own.problem, callback=callback))[0]
+            return self.tuned()
+        return self.settled(lambda own, callback: minimize(own.problem, x0=own.start, callback=callback))[0]
 
     def penalty_notes(self) -> list[str]:
-        return self.shrinkage.notes() if self.shrinkage else []
+        problem = self.problem
+        notes = self.shrinkage.notes(problem.l2 + np.zeros(self.design.width)) if self.shrinkage else []
+        if self.strengths:
+            notes += strengths.notes(self.blocks, self.strengths)
+        elif self.blocks:
+            names = listing(list(dict.fromkeys(block.name for block in self.blocks)), 10)
+            notes.append(f"a scale-free rule gives the strength of {names}: {self._why_untuned}")
+        if self.estimates_alpha and isinstance(loss := problem.loss, NegativeBinomial):
+            is_least = loss.alpha < 1.001 * least_alpha(problem)
+            notes.append(
+                f"estimated dispersion: alpha = {loss.alpha:.4g}, in the variance mean + alpha mean^2"
+                + "; the counts vary no more than Poisson's" * is_least
+            )
+        return notes
 
     def held_out_loss(self, coef: np.ndarray, intercept: Any) -> float:
         """The mean, without the penalty."""
@@ -97,11 +165,13 @@ class Training:
             passes=float(result.passes),
             seconds=float(result.seconds),
             rows=self.problem.rows,
-            **strengths_of(self.problem),
+            **self.weights,
         )
         coef = np.asarray(result.coef)
         intercept = np.broadcast_to(result.intercept, coef.shape[:-1])
-        return Model(self.problem.loss, coef, intercept, self.classes, self.design, record)
+        return Model(
+            self.problem.loss, coef, intercept, self.classes, self.design, record, variances=self.variances
+        )
 
 
 def read_training(
@@ -111,14 +181,18 @@ def read_training(
     inform: Notify,
     validate: Any = None,
     seed: int = 0,
-    penalised: bool = False,
+    methods: Iterable[Any] = (),
+    cross_validated: bool = False,
 ) -> Training:
     """Set up the problem that the options describe, and say what was chosen.
 
     `validate` is other data, or a share of the rows to draw with `seed`, that becomes `held_out`.
-    `penalised` puts the default l2 on every term, as cross-validation and SDCA need.
+    Cross-validation, and SDCA among the `methods`, need l2 on every term.
     """
     loss = _given_loss(setup)  # a misspelling is found before a long read
+    if estimates_alpha := isinstance(loss, NegativeBinomial) and loss.unknown:
+        loss = NegativeBinomial(1.0)
+    penalised = cross_validated or any(str(getattr(own, "name", own)).lower() == "sdca" for own in methods)
     if setup.group_levels and not setup.l1:
         raise ValueError(f"{flag('group_levels', True)} changes what l1 does, so it needs {flag('l1')}")
     if setup.cv_group is not None and setup.cv_time is not None:
@@ -131,8 +205,11 @@ def read_training(
     classes, y = _target(data, loss)
     if setup.positive is not None:
         classes, y = labels.with_positive(setup.positive, classes, y)
-    problem, shrinkage = _penalised(_problem(learnt, setup, loss, classes, y), learnt, setup)
-    for line in _choices(learnt, setup, problem, classes, y):
+    # Trials repeat a row. Another exposure that weighs it has a unit, such as days.
+    has_unit = learnt.recipe is not None and learnt.recipe.rates and loss.dispersed
+    prior = Prior(_problem(learnt, setup, loss, classes, y), repeats=not has_unit)
+    problem, blocks, shrinkage = _penalised(prior, learnt, setup)
+    for line in _choices(learnt, setup, prior, classes, y):
         inform(line)
     if classes is not None:
         for line in _doubts(learnt, classes, y):
@@ -147,7 +224,9 @@ def read_training(
             raise ValueError(f"{prepared.data.places.path} has no targets to validate on")
     held_out = None if held_rows is None else as_scored(held_rows, loss, classes, design.multilabel, notify)
     examples = None if learnt.pieces else replace(data, y=y)
-    return Training(problem, examples, held_out, design, classes, learnt.mass, learnt.keys, shrinkage)
+    return Training(
+        problem, examples, held_out, design, classes, learnt.keys, prior, blocks, shrinkage, estimates_alpha
+    )
 
 
 def _problem(
@@ -178,21 +257,20 @@ def _problem(
 
 
 def _penalised(
-    problem: LinearProblem, learnt: Learnt, setup: Setup
-) -> tuple[LinearProblem, Shrinkage | None]:
-    l2, recipe = setup.l2, learnt.recipe
-    if l2 is None:
-        # Trials repeat a row. Another exposure that weighs it has a unit, such as days.
-        has_unit = recipe is not None and recipe.rates and problem.loss.dispersed
-        count = row_count(problem, 0.0 if has_unit else learnt.mass)
-        if recipe and recipe.default_penalty and isinstance(learnt.design, TableDesign):
-            exempt = learnt.design.features_of(recipe.free)
-            shrinkage = Shrinkage(problem, learnt.design, learnt.mass, count, exempt)
-            shrinkage = shrinkage.before_fitting(learnt.shrunk)
-            return shrinkage.problem, shrinkage
-        l2 = default_l2(problem, count)
-    penalised = penalised_features(learnt, setup)
-    return problem.with_penalty(l2 * penalised, setup.l1 * penalised), None
+    prior: Prior, learnt: Learnt, setup: Setup
+) -> tuple[LinearProblem, list[FeatureBlock], Shrinkage | None]:
+    """The blocks of curves and random intercepts get the prior, until REML has spoken."""
+    design, exempt = learnt.design, exempt_features(learnt, setup)
+    blocks = strengths.declared_blocks(design, exempt & (setup.l2 != 0))
+    # The group lasso needs one penalty for all of a term.
+    declared = (strengths.numbered(blocks, design.width) >= 0) & (not setup.group_levels)
+    l2 = declared * (prior.l2 if blocks else 0.0)
+    if learnt.recipe and learnt.recipe.default_penalty and isinstance(design, TableDesign):
+        shrinkage = Shrinkage(prior, design, exempt, l2).before_fitting(learnt.shrunk)
+        return prior.problem.with_penalty(shrinkage.l2, 0.0), blocks, shrinkage
+    others = ~(exempt | declared)
+    l2 += others * (prior.l2 if setup.l2 is None else setup.l2)
+    return prior.problem.with_penalty(l2, others * setup.l1), blocks, None
 
 
 def _given_loss(setup: Setup) -> LossTerm | None:
@@ -201,7 +279,8 @@ def _given_loss(setup: Setup) -> LossTerm | None:
     loss = named_loss(setup.loss)
     if setup.exposure is not None and loss.score != "deviance":
         raise ValueError(
-            f"{flag('exposure')} is for the Poisson, Gamma, Tweedie and binomial losses, not {loss.name}"
+            f"{flag('exposure')} is for the Poisson, negative binomial, Gamma, Tweedie and binomial losses, "
+            f"not {loss.name}"
         )
     return loss
 
@@ -266,7 +345,7 @@ def _target(data: Examples, loss: LossTerm) -> tuple[np.ndarray | None, np.ndarr
 
 
 def _choices(
-    learnt: Learnt, setup: Setup, problem: LinearProblem, classes: np.ndarray | None, y: np.ndarray
+    learnt: Learnt, setup: Setup, prior: Prior, classes: np.ndarray | None, y: np.ndarray
 ) -> Iterator[str]:
     """What was read, and what was made of it."""
     design, data = learnt.design, learnt.data
@@ -290,10 +369,12 @@ def _choices(
     l1 = f", l1 = {setup.l1:.3g}" if setup.l1 else ""
     l1 += " on whole columns" * setup.group_levels
     free = f", except on {listing(setup.unpenalised)}" if setup.unpenalised else ""
-    penalty = f", l2 = {strengths_of(problem)['l2']:.3g}{l1}{free}"
     if learnt.recipe and learnt.recipe.default_penalty:
         penalty = ", with no penalty on a term that the data determine"
-    yield f"{problem.loss.spec} loss{'' if setup.loss else f' ({why})'}{penalty}"
+    else:
+        penalty = f", l2 = {prior.l2 if setup.l2 is None else setup.l2:.3g}{l1}{free}"
+    loss = named_loss(setup.loss or prior.problem.loss)
+    yield f"{loss.spec} loss{'' if setup.loss else f' ({why})'}{penalty}"
 
 
 def _doubts(learnt: Learnt, classes: np.ndarray, y: np.ndarray) -> Iterator[str]:

@@ -7,7 +7,6 @@ import numpy as np
 from descend.modelling import splitting
 from descend.modelling.effects import path_chart
 from descend.modelling.options import Job, Notify
-from descend.modelling.penalty import strengths_of
 from descend.modelling.tallies import loss_as_score
 from descend.modelling.training import Training
 from descend.report.charts import Chart, cross_validation_chart
@@ -21,6 +20,9 @@ def tuned(
     training: Training, count: int, job: Job, notify: Notify, inform: Notify, progress: Notify
 ) -> tuple[Training, list[Chart]]:
     """The training with the penalty that `count` folds choose, and for a report the charts that show why."""
+    training = (
+        training.tuned()
+    )  # the folds scale curves and random intercepts too, so they start at their best
     assert training.examples is not None
     found = held_out(
         training.problem,
@@ -31,7 +33,7 @@ def tuned(
         **job.solver_options,
     )
     problem = training.problem.scaled(found.strength)
-    weights = strengths_of(problem)
+    weights = replace(training, problem=problem).weights
     chosen = ", ".join(f"{name} = {weight:.3g}" for name, weight in weights.items() if weight)
     chosen += " by the one-standard-error rule" * (job.cv_rule == "1se")
     ends = {found.strengths[0]: ", the strongest tried", found.strengths[-1]: ", the weakest tried"}

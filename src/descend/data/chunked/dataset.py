@@ -52,6 +52,7 @@ class ChunkedDataset(Dataset):
         self.edges = np.cumsum([0, *(extent.rows for extent in extents)])
         self.rows, self.entries = int(self.edges[-1]), sum(extent.entries for extent in extents)
         self.width, self.means, self.squares = len(found.means) - 1, found.means, found.squares
+        self.mass = found.mass
         self.outputs = targets.outputs_of(found.classes, found.target_totals, loss)
         self.largest_matrix = max(MODEST_MATRIX, *(extent.entries for extent in extents))
         own = list(zip(self.edges[:-1].tolist(), extents, strict=True))

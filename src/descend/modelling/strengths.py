@@ -1,0 +1,69 @@
+"""The blocks of a table's features whose strengths REML chooses, and what is said of the choice."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from descend.files.wording import listing
+from descend.losses.deviances import Poisson
+from descend.modelling.design.random import Random
+from descend.modelling.design.table import TableDesign
+from descend.modelling.predictor import Design
+from descend.problems.linear import LinearProblem
+from descend.solve.reml import Strengths, has_unknown_noise
+from descend.solve.scoring import Noise
+
+
+@dataclass(frozen=True)
+class FeatureBlock:
+    name: str
+    features: np.ndarray
+    is_random: bool = False
+    is_partial: bool = False  # its term has free features too
+
+
+def term_features(design: TableDesign) -> Iterator[tuple[str, np.ndarray]]:
+    names = [*(own.column for own in design.encoders), *map(":".join, design.interactions)]
+    return zip(names, map(np.arange, design.starts, design.starts[1:]), strict=True)
+
+
+def declared_blocks(design: Design, exempt: np.ndarray) -> list[FeatureBlock]:
+    """Those that curves and random intercepts have, whatever the other terms' penalty."""
+    if not isinstance(design, TableDesign):
+        return []
+    blocks = []
+    for term, (name, features) in zip(design.terms, term_features(design), strict=True):
+        numbers = np.where(exempt[features], -1, term.blocks())
+        for number in range(numbers.max(initial=-1) + 1):
+            own = features[numbers == number]
+            blocks.append(FeatureBlock(name, own, isinstance(term, Random), len(own) < len(features)))
+    return [block for block in blocks if len(block.features)]
+
+
+def numbered(blocks: list[FeatureBlock], width: int) -> np.ndarray:
+    numbers = np.full(width, -1)
+    for number, block in enumerate(blocks):
+        numbers[block.features] = number
+    return numbers
+
+
+def noise_of(problem: LinearProblem, count: float, blocks: list[FeatureBlock]) -> Noise:
+    """A mixed model trusts its distribution. No other may depend on the unit of the target or the weights."""
+    mixed = any(block.is_random for block in blocks)
+    unknown = (isinstance(problem.loss, Poisson) and not mixed) or has_unknown_noise(problem)
+    return Noise(problem.data.mass if mixed else count, count, 0.0 if unknown else None)
+
+
+def variances(blocks: list[FeatureBlock], found: Strengths) -> dict[str, float]:
+    random = {block.name: found.variance(number) for number, block in enumerate(blocks) if block.is_random}
+    return random | {"residual": found.dispersion} if random else {}
+
+
+def notes(blocks: list[FeatureBlock], found: Strengths) -> Iterator[str]:
+    sizes = [f"{block.name} ({found.edf[block.features].sum():,.1f})" for block in blocks]
+    yield f"strengths chosen by REML, with the degrees of freedom that they leave: {listing(sizes, 10)}"
+    for remark in dict.fromkeys(found.remarks.values()):
+        own = [blocks[number] for number, its in found.remarks.items() if its == remark]
+        names = [f"the bend of {block.name}" if block.is_partial else block.name for block in own]
+        yield f"{remark}: {listing(list(dict.fromkeys(names)), 10)}"

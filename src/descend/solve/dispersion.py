@@ -1,0 +1,73 @@
+"""The dispersion of a negative binomial, by maximum likelihood at given means (Lawless, 1987)."""
+
+import functools
+import math
+
+import numpy as np
+
+from descend.data.block import Block, Point
+from descend.losses.deviances import NegativeBinomial
+from descend.numerics import maths
+from descend.problems.linear import LinearProblem
+from descend.solve.minimize import minimize
+from descend.solve.result import no_result_on_interrupt
+
+# The least adds a millionth to the variance of a mean count. Below it, rounding hides the likelihood's slope.
+LEAST_EXCESS, LARGEST_ALPHA = 1e-6, 1e6
+ALPHA_ACCURACY = 1e-4  # in its logarithm
+# Alpha and the coefficients are orthogonal, so few rounds do. Nor need a round's fit reach its end.
+MOST_ROUNDS, PASSES_A_ROUND = 20, 30
+
+
+def least_alpha(problem: LinearProblem) -> float:
+    return LEAST_EXCESS / max(math.exp(problem.best_intercept()), 1.0)
+
+
+def with_fitted_alpha(problem: LinearProblem) -> tuple[LinearProblem, np.ndarray]:
+    """By turns with the coefficients, which are returned too."""
+    x = None
+    for _ in range(MOST_ROUNDS):
+        with no_result_on_interrupt():
+            x = minimize(problem, x0=x, max_passes=PASSES_A_ROUND).x
+        problem, change = with_best_alpha(problem, x, 0.0)
+        if change < 10 * ALPHA_ACCURACY:  # the next would be far smaller
+            break
+    return problem, problem.start(x)
+
+
+def with_best_alpha(
+    problem: LinearProblem, x: np.ndarray, shrunk_degrees: float
+) -> tuple[LinearProblem, float]:
+    """And how far that moves ln alpha.
+
+    Shrunk coefficients, with so many degrees of freedom, are integrated out by Laplace's method.
+    """
+    from scipy.optimize import brentq
+
+    assert isinstance(problem.loss, NegativeBinomial)
+    point, ends = problem.point(x), (math.log(least_alpha(problem)), math.log(LARGEST_ALPHA))
+
+    @functools.cache
+    def slope(log_alpha: float) -> float:
+        likelihood, lost, information = problem.data.total(_slopes, point, math.exp(log_alpha), passes=0)
+        return problem.data.mass * likelihood + shrunk_degrees * lost / information / 2
+
+    near = far = float(np.clip(math.log(problem.loss.alpha), *ends))
+    step = math.copysign(0.1, slope(near))
+    while slope(far) * step > 0 and far != ends[step > 0]:
+        near, far, step = far, float(np.clip(far + step, *ends)), 3 * step
+    root = brentq(slope, near, far, xtol=1e-6) if slope(far) * step < 0 else far
+    return problem.changed(loss=NegativeBinomial(math.exp(root))), abs(root - math.log(problem.loss.alpha))
+
+
+def _slopes(block: Block, point: Point, alpha: float) -> tuple[float, float, float]:
+    """In ln alpha: of the log-likelihood, and of minus the rows' information. Then that information."""
+    from scipy.special import digamma
+
+    y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
+    counts, places = block.cache.recall("counts", lambda: np.unique(y, return_inverse=True))
+    k, means = 1 / alpha, np.exp(np.minimum(z, 600))
+    shares = means / (k + means)
+    by_count = np.bincount(places, weights) @ (digamma(counts + k) - digamma(k))
+    by_row = weights @ (shares - y / (k + means) - np.log1p(means / k))
+    return -k * (by_count + by_row), weights @ shares**2, weights @ shares

@@ -1,0 +1,285 @@
+"""Strengths of l2, and a negative binomial's dispersion, as the data choose them.
+
+Each round reads the rows for a quadratic model of the loss, finds that model's best strengths, and takes the
+Newton step that goes with them: the performance iteration of Gu (1992) and of Wood, Goude and Shaw (2015).
+For least squares it is REML. For other losses it is penalised quasi-likelihood (Breslow and Clayton, 1993).
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from descend.data.block import Block, Point
+from descend.data.meter import Meter
+from descend.linalg.costs import LARGEST_SIDE, matrix_cost, schur_cost
+from descend.linalg.hessian import Hessian, standardisation
+from descend.linalg.matrix_hessian import MatrixHessian
+from descend.linalg.schur import SchurHessian
+from descend.losses.loss_term import LossTerm
+from descend.methods.newton import line_search
+from descend.numerics import maths
+from descend.numerics.rounding import fractions
+from descend.objective import LinearEvaluation
+from descend.problems.linear import LinearProblem
+from descend.solve.dispersion import ALPHA_ACCURACY, with_best_alpha
+from descend.solve.minimize import minimize
+from descend.solve.result import no_result_on_interrupt
+from descend.solve.scoring import (
+    LONGEST_STEP,
+    NO_DEGREES,
+    Estimate,
+    Noise,
+    QuadraticModel,
+    Reach,
+    best_strengths,
+    scaled,
+    smooth_part,
+)
+
+# In the logarithm of a strength, whose standard error is seldom below 0.01.
+ACCURACY = 1e-3
+# While the model is still to change, its strengths are found only to this share of their move.
+FORCING = 0.1
+# A model is trusted once its Newton step gains less than this share of a row's noise.
+SMALL_GAIN = 1e-4
+# Of a block's curvature. A weaker ridge is lost in the rounding of the Hessian.
+WEAKEST = 1e-10
+MOST_ROUNDS = 30
+
+NO_SIGNAL, EXACT = "no signal, so a variance of 0", "an exact fit, so the least strength"
+ONE_ROW = "one row a level, which cannot be told from the noise, so a variance of 0"
+UNSETTLED = "a strength that had not settled when the search ended"
+
+
+@dataclass(frozen=True)
+class Strengths:
+    """`problem` has them, and x is near its solution."""
+
+    problem: LinearProblem
+    x: np.ndarray
+    blocks: np.ndarray  # each column's, or -1
+    edf: np.ndarray  # each column's effective degrees of freedom
+    degrees: np.ndarray  # of freedom with which each block's variance is estimated, as Satterthwaite needs
+    dispersion: float
+    remarks: dict[int, str]  # on the blocks that ended in an unusual way
+    passes: float
+
+    @property
+    def l2(self) -> np.ndarray:
+        return np.broadcast_to(self.problem.l2, self.blocks.shape)
+
+    def variance(self, block: int) -> float:
+        if self.remarks.get(block) in (NO_SIGNAL, ONE_ROW):
+            return 0.0
+        return float(self.dispersion / self.problem.data.mass / self.l2[self.blocks == block].mean())
+
+
+def row_count(problem: LinearProblem, repeats: bool = True) -> float:
+    """Where weights are whole, and may be `repeats`, their sum. Other weights only compare the rows."""
+    data = problem.data
+    if data.mass == data.rows:
+        return data.rows
+    rows, fractional = data.total(_weighted_rows, data.mass, passes=0)
+    return data.mass if repeats and not fractional else rows
+
+
+def _weighted_rows(block: Block, mass: float) -> tuple[int, int]:
+    weights = maths.to_numpy(block.weights)
+    return int(np.count_nonzero(weights)), fractions(mass * weights)
+
+
+def has_unknown_noise(problem: LinearProblem) -> bool:
+    """Classes and counts vary as their loss says. Any other target has a dispersion of its own."""
+    loss = problem.loss
+    if loss.dispersed or loss.link == "identity" or loss.classifies:
+        return loss.link != "logit"
+    return all(problem.data.total(_fractional_targets, problem.data.mass, passes=0))
+
+
+def _fractional_targets(block: Block, mass: float) -> tuple[int, int]:
+    """As they are, and as rates times their weights."""
+    y, weights = maths.to_numpy(block.y), mass * maths.to_numpy(block.weights)
+    return fractions(y[weights > 0]), fractions(weights * y)
+
+
+def obstacle(problem: LinearProblem, blocks: np.ndarray, count: float) -> str:
+    """Why REML cannot choose the strengths of these blocks, if it cannot."""
+    loss, penalty, data = problem.loss, problem.penalty, problem.data
+    if data.outputs:
+        return "REML needs one output, and not one for each class or target"
+    if not loss.smooth:
+        return f"REML needs a smooth loss, and the {loss.name} loss has a kink"
+    if penalty.coordinates() is None or penalty.constraint.coupling:
+        return "REML takes l2, l1 and a Box, and no other penalty or constraint"
+    largest = min(LARGEST_SIDE, int(min(data.largest_matrix, LARGEST_SIDE**2) ** 0.5))
+    if data.width > largest and _hessian_kind(problem) is MatrixHessian:
+        return f"REML takes up to {largest:,} columns, unless they are the levels of categories in memory"
+    free = np.count_nonzero((blocks < 0) & (problem.l2 + problem.l1 == 0)) + problem.intercept
+    if free >= count and loss.link == "identity" and (blocks >= 0).any():
+        return "the free columns leave no rows to measure the noise by"
+    return ""
+
+
+def _hessian_kind(problem: LinearProblem) -> type[Hessian]:
+    smooth = smooth_part(problem, np.ones(problem.data.width))
+    return SchurHessian if schur_cost(smooth) < matrix_cost(smooth) else MatrixHessian
+
+
+@np.errstate(all="ignore")
+def choose_strengths(
+    problem: LinearProblem,
+    blocks: np.ndarray,
+    noise: Noise,
+    estimates_alpha: bool = False,
+    start: Strengths | None = None,
+    max_passes: float = 1000,
+) -> Strengths:
+    """`blocks` numbers them from 0. A block's columns keep the ratios of their l2, which is positive."""
+    given, meter = problem, Meter()
+    if problem.presolved.data.width == problem.data.width:
+        problem = problem.presolved
+    with meter.running(), no_result_on_interrupt():
+        search = _Search(problem, blocks, noise, start)
+        for _ in range(MOST_ROUNDS):
+            if search.advance(estimates_alpha) or meter.passes + search.passes > max_passes / 2:
+                break
+    estimate, l2 = search.estimate, search.l2
+    return Strengths(
+        given.changed(loss=search.problem.loss).with_penalty(l2, given.l1),
+        problem.as_given(search.x),
+        blocks,
+        np.clip(estimate.edf, 0.0, 1.0),
+        estimate.information.diagonal(),
+        float(estimate.noise * problem.data.mass),
+        search.remarks(),
+        meter.passes + search.passes,
+    )
+
+
+class _Search:
+    estimate: Estimate
+
+    def __init__(
+        self, problem: LinearProblem, blocks: np.ndarray, noise: Noise, start: Strengths | None
+    ) -> None:
+        self.problem, self.blocks, self.noise = problem, blocks, noise
+        self.l2 = np.array(np.broadcast_to(problem.l2, blocks.shape))
+        count = blocks.max() + 1
+        self.lowest, self.confounded = np.zeros(count), np.zeros(count, bool)
+        for block in range(count):
+            self._start(block, start is not None and bool((start.blocks[blocks == block] >= 0).all()))
+        self.x = problem.from_given(start.x) if start else problem.prox(problem.constant_fit(), 0.0)
+        # A Newton step may cross a bound or a kink, so there each round is a whole fit.
+        self.refits = not problem.penalty.smooth or problem.loss.needs_smoothing
+        self.reach = Reach(4 * LONGEST_STEP)
+        self.at: LinearEvaluation | None = None
+        self.hessian: Hessian | None = None
+        self.moving = np.ones(count, bool)
+        self.passes = 0.0  # of whole fits
+
+    def _start(self, block: int, is_warm: bool) -> None:
+        """Unless an earlier search has left its l2, a typical column starts shrunk by half."""
+        problem, own = self.problem, self.blocks == block
+        variances = standardisation(problem)[1][own] ** -2
+        ratios = problem.constants.typical_curvature * variances / self.l2[own]
+        used = problem.data.squares[:-1][own] > 0
+        typical = float(np.log(ratios[used] if used.any() else ratios).mean())
+        step = 0.0 if is_warm else typical
+        if self._has_a_column_for_each_row(own):
+            self.confounded[block], step = True, math.log(ratios.sum() / NO_DEGREES**2)
+        self.l2[own] *= math.exp(step)
+        self.lowest[block] = typical + math.log(WEAKEST) - step
+
+    def _has_a_column_for_each_row(self, own: np.ndarray) -> bool:
+        """All alike, so that the block adds the same variance to every row, as the noise does."""
+        data = self.problem.data
+        if self.noise.squares is None and not self.problem.loss.classifies:
+            return False
+        used = own & (data.squares[:-1] > 0)
+        means, squares = data.means[:-1][used], data.squares[:-1][used]
+        if len(means) != self.noise.count or not np.allclose(squares, squares[0], atol=0):
+            return False
+        return np.allclose(len(means) * means**2, squares, atol=0)
+
+    def advance(self, estimates_alpha: bool) -> bool:
+        """One round. Returns whether all has settled."""
+        problem = self.problem = self.problem.with_penalty(self.l2, self.problem.l1)
+        if self.refits:
+            result = minimize(problem, x0=self.x)
+            self.x, self.at = result.x, None
+            self.passes += result.passes
+        model = self._model(self.at or problem.evaluate(self.x))
+        is_exact = problem.loss.quadratic and not self.refits
+        self.estimate, step = best_strengths(model, self.l2, self.lowest, ACCURACY, FORCING * (not is_exact))
+        estimate, l2 = self.estimate, self.l2
+        if self.refits:
+            step = self.reach.limited(step)
+        self.l2, self.lowest = scaled(l2, self.blocks, step), self.lowest - step
+        # A strength that the rows say little about has little effect on the fit, too.
+        self.moving = abs(step) * np.minimum(estimate.information.diagonal(), 1.0) ** 0.5 > 3 * ACCURACY
+
+        squares = estimate.noise * self.noise.count
+        if is_exact and squares > 1e-6 * (model.noise.squares or 0.0):  # else rounding has blurred it
+            self.x, self.moving = estimate.x, np.zeros_like(self.moving)
+            return True
+        settled = not self.moving.any() and not estimate.gain > SMALL_GAIN * squares
+        if not self.refits:
+            self._newton_step(searches=not settled)
+        if estimates_alpha:
+            self.problem, change = with_best_alpha(problem, self.x, float(estimate.degrees.sum()))
+            self.at, settled = None, settled and change < ALPHA_ACCURACY
+        return settled
+
+    def _model(self, at: LinearEvaluation) -> QuadraticModel:
+        problem, w = self.problem, self.problem.coefficients(at.x)
+        self.at, smooth = at, smooth_part(problem, self.l2)
+        if self.hessian is None or not problem.loss.quadratic:
+            self.hessian = _hessian_kind(problem)(smooth, at)
+        bounds = problem.penalty.constraint
+        held = (w <= bounds.lower) | (w >= bounds.upper) | ((w == 0) & (problem.l1 > 0))
+        held |= np.append(self.confounded, False)[self.blocks]
+        gradient = 0 * at.gradient if self.refits else at.gradient.copy()
+        problem.coefficients(gradient)[...] -= self.l2 * w
+        noise = self.noise
+        if noise.squares is not None:
+            squares, curvature = problem.data.total(_squares, problem.loss, at.point, passes=0)
+            noise = replace(noise, squares=squares / (curvature or problem.constants.typical_curvature))
+        return QuadraticModel(self.hessian, at.x, gradient, held, self.blocks, noise)
+
+    def _newton_step(self, searches: bool) -> None:
+        """Under the new strengths. Only the penalty's part of the last evaluation has to change."""
+        at, old = self.at, self.problem
+        self.x, self.at = self.estimate.x, None
+        if at is None or not searches:
+            return
+        problem, w = old.with_penalty(self.l2, 0.0), old.coefficients(at.x)
+        pull = (self.l2 - old.l2) * w
+        objective = at.objective + float(pull @ w) / 2
+        gradient = at.gradient + problem.with_coefficients(0 * at.x, pull)
+        at = replace(at, objective=objective, objectives=objective, gradient=gradient)
+        self.at, _ = line_search.search(problem, at, problem.evaluate(self.x))
+        self.x = self.at.x
+
+    def remarks(self) -> dict[int, str]:
+        """The later ones prevail."""
+        endings = {
+            UNSETTLED: self.moving,
+            EXACT: self.lowest > -1e-6,
+            NO_SIGNAL: self.estimate.vanished,
+            ONE_ROW: self.confounded,
+        }
+        return {int(block): remark for remark, own in endings.items() for block in np.flatnonzero(own)}
+
+
+@np.errstate(all="ignore")
+def _squares(block: Block, loss: LossTerm, point: Point) -> tuple[float, float]:
+    """Two sums whose ratio is the mean squared Pearson residual.
+
+    A loss without a dispersion has no variance function either, so there the curvature is averaged first.
+    """
+    y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
+    squares = loss.derivative(y, z) ** 2
+    if not loss.dispersed:
+        return weights @ squares, weights @ loss.curvature(y, z)
+    return weights @ np.where(squares == 0, 0.0, squares / loss.curvature(loss.predict(z), z)), weights.sum()

@@ -1,0 +1,188 @@
+"""The strengths that maximise the restricted likelihood (REML) of a quadratic model. No rows are read.
+
+Block k has the prior w_k ~ N(0, noise / l2_k), where the noise is the dispersion over the total weight.
+With H the model's Hessian and L the diagonal of l2, a column has 1 - l2 inverse(H)_jj effective degrees of
+freedom. The likelihood is stationary where each block's add up to its `signal`, l2_k |w_k|^2 / noise.
+
+Fellner and Schall's step divides l2_k by the ratio of the two, and crawls where a block has little signal.
+Fisher scoring on the variances has the same fixed point, and reaches it in one step in a balanced design. Its
+information is the average information of Gilmour, Thompson and Cullis (1995), which takes one solve a block.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from descend.linalg.hessian import Hessian
+from descend.objective import LinearObjective
+from descend.penalties.elastic_net import ElasticNet
+
+# In the logarithm of a strength. The information is of no use further away.
+LONGEST_STEP = 5.0
+# A block with fewer degrees of freedom, and still less signal, has a variance of 0.
+NO_DEGREES = 1e-4
+# Times its own curvature, a ridge that holds a coefficient still.
+RIGID = 1e14
+MOST_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Known, or to be estimated from the mean of the rows' `squares`: their squared Pearson residuals."""
+
+    mass: float  # the sum of the rows' weights
+    count: float  # of the rows, where whole weights repeat them
+    squares: float | None = None
+
+
+@dataclass(frozen=True)
+class QuadraticModel:
+    """Of the loss at x. Coefficients that a bound or l1 has `held` stay there, and count for nothing."""
+
+    hessian: Hessian
+    x: np.ndarray
+    gradient: np.ndarray
+    held: np.ndarray
+    blocks: np.ndarray  # each column's, or -1
+    noise: Noise
+
+    def penalise(self, l2: np.ndarray) -> None:
+        hessian, objective = self.hessian, self.hessian.objective
+        ridge = np.where(self.held, RIGID * (l2 + hessian.scale**-2), l2)
+        if not np.array_equal(ridge, objective.coefficients(hessian.ridge[0])):
+            hessian.penalise(smooth_part(objective, ridge))
+
+    def solve(self, rhs: np.ndarray) -> np.ndarray:
+        hessian = self.hessian
+        return hessian.uncentred(hessian.factor.solve(hessian.centred_gradient(rhs)))
+
+    def by_block(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.blocks + 1, np.where(self.held, 0.0, values))[1:]
+
+
+def smooth_part(objective: LinearObjective, l2: np.ndarray) -> LinearObjective:
+    return LinearObjective(objective.data, objective.loss, ElasticNet(l2), objective.intercept)
+
+
+class Estimate:
+    """The model's minimiser under this l2, and what it says of each block."""
+
+    def __init__(self, model: QuadraticModel, l2: np.ndarray) -> None:
+        self.model, self.l2, width = model, l2, len(l2)
+        model.penalise(l2)
+        slope = model.gradient.copy()
+        slope[:width] = np.where(model.held, 0.0, slope[:width] + l2 * model.x[:width])
+        step = -model.solve(slope)
+        self.x = model.x + step
+        self.gain = -float(slope @ step) / 2
+
+        inverse = model.hessian.factor.inverse_diagonal().ravel()[:width]
+        self.edf = np.where(model.held, 0.0, 1 - l2 * inverse)
+        self.degrees = np.maximum(model.by_block(self.edf), 0.0)
+        penalties = model.by_block(l2 * self.x[:width] ** 2)
+        if model.noise.squares is None:
+            self.residual_degrees, self.noise = math.inf, 1 / model.noise.mass
+        else:
+            # The blocks' coefficients count as further residuals, so that this is the noise's best value.
+            others = self.edf[model.blocks < 0].sum() + (len(step) - width)
+            self.residual_degrees = max(model.noise.count - others, 1e-3)
+            fall = 2 * self.gain + float(l2 @ (step[:width] * (model.x + self.x)[:width]))
+            squares = max(model.noise.squares - fall, 1e-12 * model.noise.squares, 1e-290)
+            self.noise = (squares + penalties.sum()) / self.residual_degrees
+        self.signals = penalties / self.noise
+
+    @property
+    def vanished(self) -> np.ndarray:
+        return np.maximum(self.degrees, self.signals) < NO_DEGREES
+
+    @cached_property
+    def information(self) -> np.ndarray:
+        """Twice Fisher's, on the logarithms of the variances, with the noise taken as known."""
+        model, width, count = self.model, len(self.l2), len(self.degrees)
+        pulls = np.zeros((count, len(self.x)))
+        members = (model.blocks == np.arange(count)[:, None]) & ~model.held
+        pulls[:, :width] = members * (self.l2 * self.x[:width])
+        responses = np.reshape([model.solve(pull) for pull in pulls], pulls.shape)
+        average = np.diag(self.signals) - pulls @ responses.T / self.noise
+        information = average / np.outer(self._excess, self._excess)
+        # The true diagonal is at least four times this, which stands in where w is 0 or rounding prevails.
+        least = self.degrees**2 / np.maximum(4 * members.sum(axis=1), 1) + 1e-30
+        np.fill_diagonal(information, np.maximum(information.diagonal(), least))
+        return information
+
+    @cached_property
+    def _excess(self) -> np.ndarray:
+        """Each block's size, over what its present variance leads one to expect."""
+        return np.sqrt((self.signals + 1e-20) / (self.degrees + 1e-14))
+
+    def scoring_step(self, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
+        """In the logarithms of the strengths, within these bounds."""
+        shared = self.signals / self._excess  # the information that each block shares with the noise
+        information = self.information - np.outer(shared, shared) / self.residual_degrees
+        information += 1e-9 * np.diag(self.information.diagonal())
+        scores, still = self.signals - self.degrees, self.vanished
+        lower, upper = np.expm1(-np.where(still, 0.0, highest)), np.expm1(-np.where(still, 0.0, lowest))
+        return -np.log1p(_best_within(information, scores, lower, upper))
+
+
+def _best_within(matrix: np.ndarray, rhs: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """Minimise x' matrix x / 2 - rhs' x in a box around 0, by an active-set method."""
+    x, free = np.zeros(len(rhs)), lower < upper
+    for _ in range(3 * len(rhs)):
+        slopes, step = rhs - matrix @ x, np.zeros(len(rhs))
+        step[free] = np.linalg.solve(matrix[np.ix_(free, free)], slopes[free])
+        room = np.where(step != 0, (np.where(step > 0, upper, lower) - x) / step, np.inf)
+        x = np.clip(x + min(room.min(), 1.0) * step, lower, upper)
+        if room.min() < 1:
+            free[room.argmin()] = False
+            continue
+        slopes = rhs - matrix @ x
+        released = ~free & (slopes * (lower + upper - 2 * x) > 0)
+        if not released.any():
+            break
+        free[released.argmax()] = True
+    return x
+
+
+class Reach:
+    """Bounds on the steps of several variables. One is halved where steps swing without settling."""
+
+    def __init__(self, longest: float) -> None:
+        self.longest = longest
+        self.bound: Any = longest
+        self.last: Any = 0.0
+
+    def limited(self, step: np.ndarray) -> np.ndarray:
+        swings = step * self.last < -np.square(self.last) / 2
+        halved = np.minimum(self.bound, np.maximum(abs(step), abs(self.last))) / 2
+        self.bound = np.where(swings, halved, self.bound)
+        self.last = np.clip(step, -self.bound, self.bound)
+        self.bound = np.minimum(np.where(~swings & (self.last != step), 1.5, 1.0) * self.bound, self.longest)
+        return self.last
+
+
+def scaled(l2: np.ndarray, blocks: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """With each block's strength moved by this step in its logarithm."""
+    return l2 * np.exp(np.append(step, 0.0))[blocks]
+
+
+def best_strengths(
+    model: QuadraticModel, l2: np.ndarray, lowest: np.ndarray, accuracy: float, forcing: float
+) -> tuple[Estimate, np.ndarray]:
+    """The last estimate, and the move to it in the logarithms of the strengths, which is at least `lowest`.
+
+    It ends once the next step is below `accuracy`, or below the share `forcing` of the way so far.
+    """
+    moved, reach = np.zeros(len(lowest)), Reach(LONGEST_STEP)
+    estimate = Estimate(model, l2)
+    for _ in range(MOST_STEPS if len(lowest) else 0):
+        shortest = np.clip(lowest - moved, -LONGEST_STEP, 0.0)
+        step = reach.limited(estimate.scoring_step(shortest, np.full(len(moved), LONGEST_STEP)))
+        if not abs(step).max() > max(accuracy, forcing * abs(moved).max()):
+            break
+        moved += step
+        estimate = Estimate(model, scaled(l2, model.blocks, moved))
+    return estimate, moved
