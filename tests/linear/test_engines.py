@@ -208,6 +208,21 @@ def test_margins_that_are_not_kept_give_the_same_fit(monkeypatch):
     check(case)
 
 
+def test_a_bound_for_many_classes_holds_no_array_of_all_the_margins(monkeypatch):
+    monkeypatch.setattr(block, "MANY_MARGINS", 0)
+    monkeypatch.setattr("descend.data.dataset.MOST_MARGINS", 10_000)
+    rows, classes = 4000, 100
+    X = np.random.default_rng(0).normal(size=(rows, 2))
+    problem = descend.LinearProblem(X, np.arange(rows) % classes, "multinomial", l2=0.01)
+    at = problem.evaluate(np.full((classes, 3), 0.1))
+    problem.lower_bound(at)  # so that nothing is compiled below
+    tracemalloc.start()
+    bound = problem.lower_bound(at)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0 < bound < at.objective and peak < 8 * rows * classes
+
+
 def test_newton_ends_soon_where_rounding_alone_misses_tol():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(50_000, 20))

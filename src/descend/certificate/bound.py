@@ -16,6 +16,7 @@ from descend.certificate.dual_point import DualPoint
 from descend.certificate.projection import SHRINKAGE, Projection, projections
 from descend.data.block import Block, by_row
 from descend.linalg.hessian import Hessian
+from descend.numerics import maths
 from descend.numerics.rounding import sum_error
 from descend.objective import LinearEvaluation, LinearObjective
 
@@ -101,7 +102,8 @@ class DualBound:
 
 
 def _correlations_and_squares(block: Block, dual: DualPoint) -> tuple[np.ndarray, Any]:
-    return dual_point.correlations(block, dual), dual_point.mean_square(block, dual)
+    u = dual.values(block)  # once, since it may not be kept
+    return block.matrix.transposed_times(by_row(-block.weights, u)), maths.weighted_sum(block.weights, u**2)
 
 
 def _term_sizes(objective: LinearObjective, dual: DualPoint) -> np.ndarray:

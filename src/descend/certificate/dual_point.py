@@ -28,7 +28,7 @@ class DualPoint:
     cache: RowCache = field(default_factory=RowCache, repr=False, kw_only=True)
 
     def values(self, block: Block) -> Values:
-        return self.cache.recall(block.key, lambda: self._compute(block))
+        return block.kept(self.cache).recall(block.key, lambda: self._compute(block))
 
     def _compute(self, block: Block) -> Values:
         raise NotImplementedError
@@ -130,9 +130,12 @@ def _intercept_terms(block: Block, loss: LossTerm, point: Point, shift: np.ndarr
     z = z + maths.like(z, shift)
     u = each_row(loss, "derivative", block.y, z)
     gradient = maths.weighted_sum(block.weights, u)
-    if isinstance(loss, Multinomial) and len(gradient) <= COUPLED_INTERCEPTS:
+    if not isinstance(loss, Multinomial):
+        return gradient, maths.weighted_sum(block.weights, each_row(loss, "curvature", block.y, z))
+    if len(gradient) <= COUPLED_INTERCEPTS:
         return gradient, loss.mean_hessian(block.y, u, block.weights)
-    return gradient, maths.weighted_sum(block.weights, each_row(loss, "curvature", block.y, z))
+    sizes = abs(u)  # each is a probability, or 1 less one
+    return gradient, maths.weighted_sum(block.weights, sizes * (1 - sizes))
 
 
 # Operations on blocks.

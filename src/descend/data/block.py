@@ -22,7 +22,7 @@ from descend.numerics.maths import Values
 DENSE_PANEL = 200_000  # entries, which stay in the cache
 # Margins are kept to save passes, unless there are this many, and this many for each entry of the data. Then
 # they would be most of a fit's memory, and cost little more to compute than to read.
-MANY_MARGINS, MARGINS_PER_ENTRY = 500_000, 8
+MANY_MARGINS, MARGINS_PER_ENTRY = 250_000, 8
 
 
 class RowCache(dict[Any, Any]):
@@ -106,11 +106,11 @@ class Block:
     def all_weighted(self) -> bool:
         return bool(self.weights.all())
 
-    def _kept(self, point: Point) -> RowCache:
-        """Where to keep this point's arrays that are shaped like the margins."""
+    def kept(self, cache: RowCache) -> RowCache:
+        """Where to keep arrays that are shaped like the margins: in this cache, or nowhere."""
         size = math.prod(self.offset.shape)
         many = size > MANY_MARGINS and size > MARGINS_PER_ENTRY * self.matrix.entries
-        return RowCache() if many else point.cache
+        return RowCache() if many else cache
 
     def take(self, rows: Any, first: int = 0) -> Self:
         return type(self)(self.matrix.take(rows), self.y[rows], self.weights[rows], self.offset[rows], first)
@@ -139,7 +139,7 @@ class Block:
                 yield maths.to_numpy(self.matrix.take(part).take_columns(columns).to_dense()[counted[part]])
 
     def margins(self, point: Point) -> Values:
-        return self._kept(point).recall(
+        return self.kept(point.cache).recall(
             self.key, lambda: self.neutral(self.matrix.times(point.theta) + self.offset)
         )
 
@@ -156,7 +156,7 @@ class Block:
         """The weighted loss and its gradient."""
         fused = self.matrix.sweep(loss, (self.y, self.weights, self.offset), point.theta)
         if fused is not None:
-            self._kept(point)[self.key] = self.neutral(fused[2])
+            self.kept(point.cache)[self.key] = self.neutral(fused[2])
             return fused[:2]
         u = each_row(loss, "derivative", self.y, self.margins(point))
         return self.value(loss, point), self.matrix.transposed_times(by_row(self.weights, u))
@@ -164,12 +164,12 @@ class Block:
     def slope(self, loss: LossTerm, start: Point, end: Point, t: float) -> float:
         """The derivative in t of the weighted loss at start + t (end - start)."""
         z = self.margins(start)
-        change = self._kept(end).recall((self.key, "change"), lambda: self.margins(end) - z)
+        change = self.kept(end.cache).recall((self.key, "change"), lambda: self.margins(end) - z)
         return float((self.weights @ (each_row(loss, "derivative", self.y, z + t * change) * change)).sum())
 
     def curvatures(self, loss: LossTerm, point: Point) -> Values:
         """Each row's weighted curvature, for each class where there are several."""
-        return self._kept(point).recall(
+        return self.kept(point.cache).recall(
             (self.key, loss), lambda: by_row(self.weights, self._curvatures(loss, point))
         )
 

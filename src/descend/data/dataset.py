@@ -23,7 +23,7 @@ ROW_WORK = 20
 # Beside a scattered entry. Counted in full, small fits start threads that only slow them.
 DENSE_ENTRY_WORK = 0.4
 # In a block. Larger temporaries leave the cache, and come as fresh pages from the system each time.
-MOST_ROWS = 80_000
+MOST_ROWS, MOST_MARGINS = 80_000, 800_000
 ROWS_PER_COLUMN = 4  # or so many, since each block returns vectors over the columns
 FLOAT32_WORK = 1e8  # multiply-adds in a sweep. Less does not repay compiling another kernel
 
@@ -182,7 +182,7 @@ class LocalDataset(Dataset):
         outputs = math.prod(self.outputs)
         entry_work = DENSE_ENTRY_WORK if self.matrix.dense else 1.0
         work = (entry_work * self.entries + ROW_WORK * self.rows) * outputs**0.5
-        most_rows = max(MOST_ROWS / outputs**0.5, ROWS_PER_COLUMN * self.width)
+        most_rows = max(min(MOST_ROWS / outputs**0.5, MOST_MARGINS / outputs), ROWS_PER_COLUMN * self.width)
         if self.rows > most_rows:
             work = max(work, LARGEST_SHARE * self.rows / most_rows)
         cuts = shares(self.rows, work)
