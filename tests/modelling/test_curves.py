@@ -42,6 +42,9 @@ def test_the_ridge_is_the_weighted_roughness_and_the_line_is_free(name, rng):
         for start, end in itertools.pairwise(knots)
         for bend in curves([start, end], 2)
     )
+    lengths, rises = np.diff(knots)[:, None], np.diff(curves(knots), axis=0)
+    rises -= lengths @ np.linalg.lstsq(lengths, rises)[0]
+    penalty = penalty / 2 + smoothing.TENSION**2 * rises.T @ rises
     np.testing.assert_allclose(penalty / penalty[1, 1], np.diag(np.arange(len(penalty)) > 0), atol=1e-5)
     np.testing.assert_allclose(curves(x)[:, 0], (x - x.mean()) / x.std(), atol=1e-5)
     covariance = np.cov(curves(x).T, bias=True)
@@ -82,7 +85,7 @@ def test_a_curve_does_not_swing_across_the_gap_to_an_outlier(rng, monkeypatch):
 
     graded = worst()
     monkeypatch.setattr(smoothing, "MOST_SPLITS", 0)
-    assert graded < min(1, worst() / 2)
+    assert graded < min(1.5, 0.8 * worst())
 
 
 def test_beyond_its_range_a_curve_goes_on_along_its_tangent(rng):
@@ -169,6 +172,18 @@ def test_parts_of_a_tied_column_give_the_knots_of_the_whole(wave, tmp_path):
     whole, parts = (descend.fit(data, smooth=True) for data in (wave, tmp_path))
     assert whole.preparation.encoders[0].knots == parts.preparation.encoders[0].knots
     assert error(parts.predict(wave), 3 + np.sin(2 * wave.x)) < 0.07
+
+
+def test_tension_predicts_wine_better(real_data, monkeypatch):
+    wines = pd.read_csv(real_data("tables/winequality-white.csv"), sep=None, engine="python")
+
+    def held_out():
+        fits = (descend.fit(wines.drop(wines.index[k::3]), smooth=True, loss="squared") for k in range(3))
+        return np.mean([model.score(wines[k::3])["RMSE"] for k, model in enumerate(fits)])
+
+    found = held_out()
+    monkeypatch.setattr(smoothing, "TENSION", 0)
+    assert found < min(0.715, held_out())
 
 
 def test_the_worst_drivers_get_the_highest_price(real_data):

@@ -18,6 +18,8 @@ INTERVALS = 20
 GRADING, MOST_SPLITS = 3.0, 12
 # Values that are relatively so close differ only by rounding.
 SAME = 1e-13
+# Weighs a curve's slope beside its bend. The slope then returns to the line's within some three intervals.
+TENSION = 0.3
 # In intervals, the widths over which a monotone curve's slope may change.
 WIDTHS = (1, 3, 9)
 
@@ -64,18 +66,9 @@ def _graded(knots: np.ndarray) -> np.ndarray:
 
 
 def smooth_basis(knots: np.ndarray, column: Distribution) -> np.ndarray:
-    """The basis of Demmler and Reinsch (1975): uncorrelated functions, the smoothest first.
-
-    The penalty is the integral of h^3 f''^2, where h is the distance between knots. So a bend costs as much
-    in a long tail as among the crowded values, where the integral of f''^2 would let a few rows swing it.
-    """
-    identity = np.eye(len(knots) + DEGREE - 1)
-    even = knots / np.median(np.diff(knots))
-    lengths = np.diff(even, prepend=even[0], append=even[-1])
-    # The trapezoid rule gives the penalty as |root @ coefficients|^2.
-    root = np.hypot(lengths[:-1] ** 2, lengths[1:] ** 2)[:, None] * b_splines(even, identity, even, 2)
-    bends = identity[:, 2:] @ np.linalg.inv(root[:, 2:])
-
+    """The basis of Demmler and Reinsch (1975): uncorrelated functions, the smoothest first."""
+    # A line added to any function leaves its penalty as it is, so two coefficients may be 0.
+    bends = np.pad(np.linalg.inv(np.linalg.qr(_penalty_root(knots)[:, 2:], "r")), [(2, 0), (0, 0)])
     means, covariance = _moments(knots, column)
     line = _standardised(_line(knots)[:, None], means, covariance)
     bends -= line @ (line.T @ covariance @ bends)
@@ -83,6 +76,22 @@ def smooth_basis(knots: np.ndarray, column: Distribution) -> np.ndarray:
     # Any further function is 0 at every value.
     bends = bends @ rotation[:, : len(column) - 2]
     return np.hstack([line, _standardised(bends, means, covariance)])
+
+
+def _penalty_root(knots: np.ndarray) -> np.ndarray:
+    """R, for the penalty |R coefficients|^2 of a spline under tension.
+
+    That is the integral of h^3 f''^2 + TENSION^2 h (f' - b)^2, for the best b, where h is the distance
+    between knots. So a bend costs as much in a long tail as among the crowded values, whereas the integral
+    of f''^2 would let a few rows swing the tail.
+    """
+    knots = knots / np.median(np.diff(knots))  # so that powers do not depend on the unit
+    identity, lengths = np.eye(len(knots) + DEGREE - 1), np.diff(knots)
+    trapezoids = np.convolve(lengths**4, [0.5, 0.5])
+    bends = np.sqrt(trapezoids)[:, None] * b_splines(knots, identity, knots, derivative=2)
+    rises = np.diff(b_splines(knots, identity, knots), axis=0)
+    rises -= np.outer(lengths, lengths @ rises) / (lengths @ lengths)
+    return np.vstack([bends, TENSION * rises])
 
 
 def rising_basis(knots: np.ndarray, column: Distribution) -> np.ndarray:
