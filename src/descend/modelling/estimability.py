@@ -67,6 +67,25 @@ def separated(problem: LinearProblem, x: np.ndarray, columns: np.ndarray) -> np.
     return columns[involved(np.eye(len(directions)), directions)[: len(columns)]]
 
 
+def of_one_outcome(problem: LinearProblem) -> np.ndarray:
+    """Marks the levels whose rows all have the same extreme outcome: separation that shows without a fit."""
+    data = problem.data
+    if problem.loss.link == "identity" or data.outputs:
+        return np.zeros(data.width, bool)
+    # Columns of 0 and 1 have this sum of squares, and a constant one is no level.
+    levels = (data.means == data.squares) & (data.means > 0) & (data.means < 1 - 1e-9)
+    if not levels.any():
+        return levels[:-1]
+    squares = data.total(_squares_by_outcome, problem.loss.link == "logit")
+    return (levels & (squares == 0).any(axis=0))[:-1]
+
+
+def _squares_by_outcome(block: Block, has_top: bool) -> np.ndarray:
+    """Each column's, over the rows whose outcome is not the lowest, and then not the highest."""
+    counted = [block.y > 0, block.y < 1][: 1 + has_top]
+    return np.array([block.matrix.moments(maths.where(rows, block.weights, 0.0))[1] for rows in counted])
+
+
 def separating_directions(problem: LinearProblem, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """As columns: the directions that move only rows whose outcome is certain.
 

@@ -24,6 +24,7 @@ from descend.modelling.tuning import tuned
 from descend.report.charts import Chart
 from descend.solve.compare import minimize_with
 from descend.solve.history import Row
+from descend.solve.minimize import Fit
 from descend.solve.result import Interrupted, Result
 
 
@@ -111,15 +112,14 @@ def _solved(
     def solve(own: Training, callback: Callable[[Row], bool] | None) -> Result:
         nonlocal latest
         latest = own
-        options: dict[str, Any] = job.solver_options | {"callback": callback}
-        if job.method == "auto" and not job.report:  # a method's name or curve is for its whole run
-            options["x0"] = own.start
-        if saved:
-            options["callback"] = saved.recording(callback)
-            if (x0 := saved.start(own, progress)) is not None:
-                options["x0"] = x0
-        columns = loss_columns(own) if job.report else {}
-        return minimize_with(columns, own.problem, progress=job.progress, **options)
+        options: dict[str, Any] = job.solver_options | {"progress": job.progress}
+        options["callback"] = saved.recording(callback) if saved else callback
+        x0 = saved.start(own, progress) if saved else None
+        # A report's curve and a named method's figures are of a whole run.
+        if x0 is None and job.method == "auto" and not job.report:
+            with Fit(**options).running() as fit:
+                return own.solve(fit)
+        return minimize_with(loss_columns(own) if job.report else {}, own.problem, x0=x0, **options)
 
     try:
         with using_threads(job.threads):

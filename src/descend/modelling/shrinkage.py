@@ -11,7 +11,13 @@ from descend.files.wording import listing
 from descend.linalg.matrix_hessian import MatrixHessian
 from descend.modelling.design.categories import FEW_LEVELS
 from descend.modelling.design.table import TableDesign
-from descend.modelling.estimability import EVENTS_PER_PARAMETER, aliased_and_variances, event_share, separated
+from descend.modelling.estimability import (
+    EVENTS_PER_PARAMETER,
+    aliased_and_variances,
+    event_share,
+    of_one_outcome,
+    separated,
+)
 from descend.modelling.penalty import Prior
 from descend.modelling.strengths import FeatureBlock, term_features
 from descend.problems.linear import LinearProblem
@@ -64,7 +70,8 @@ class Shrinkage:
         aliased, variances = aliased_and_variances(problem, free)
         information = self.count * (event_share(problem) if problem.loss.link == "logit" else 1.0)
         weak = free[variances > LARGEST_ERROR**2 * information]
-        return found._with(WEAK, self._flexible_terms_of(weak))._with(ALIASED, aliased)
+        found = found._with(WEAK, self._flexible_terms_of(weak))._with(ALIASED, aliased)
+        return found._with(SEPARATED, of_one_outcome(problem))
 
     def after_fitting(self, problem: LinearProblem, result: Result) -> Self:
         """With what this fit shows too. It is the same object if there is nothing."""
@@ -85,7 +92,7 @@ class Shrinkage:
         for reason, marked in self.reasons.items():
             if reason in UNTUNED:
                 continue
-            narrow = marked.copy()
+            narrow = marked & (reason != WEAK)  # a few that were picked for their errors would mislead REML
             for name, features in term_features(self.design):
                 if len(own := features[marked[features]]) > FEW_LEVELS:
                     blocks.append(FeatureBlock(name, own))

@@ -34,7 +34,7 @@ from descend.penalties.constraints import Box
 from descend.problems.linear import LinearProblem
 from descend.solve.dispersion import least_alpha, with_fitted_alpha
 from descend.solve.history import Row
-from descend.solve.minimize import minimize
+from descend.solve.minimize import Fit, minimize
 from descend.solve.reml import Strengths, choose_strengths, obstacle
 from descend.solve.result import Result
 
@@ -121,6 +121,13 @@ class Training:
         if self.shrinkage is None:
             return self.tuned()
         return self.settled(lambda own, callback: minimize(own.problem, x0=own.start, callback=callback))[0]
+
+    def solve(self, fit: Fit) -> Result:
+        return (
+            self.strengths.fit(fit)
+            if self.strengths
+            else fit.solve(self.problem, self.problem.start(self.start))
+        )
 
     def penalty_notes(self) -> list[str]:
         problem = self.problem

@@ -23,8 +23,8 @@ from descend.numerics.rounding import fractions
 from descend.objective import LinearEvaluation
 from descend.problems.linear import LinearProblem
 from descend.solve.dispersion import ALPHA_ACCURACY, with_best_alpha
-from descend.solve.minimize import minimize
-from descend.solve.result import no_result_on_interrupt
+from descend.solve.minimize import Fit, minimize
+from descend.solve.result import Result, no_result_on_interrupt
 from descend.solve.scoring import (
     LONGEST_STEP,
     NO_DEGREES,
@@ -39,6 +39,8 @@ from descend.solve.scoring import (
 
 # In the logarithm of a strength, whose standard error is seldom below 0.01.
 ACCURACY = 1e-3
+# Likewise, where each further digit takes a round, and the criterion is itself an approximation.
+ROUNDS_ACCURACY = 1e-2
 # While the model is still to change, its strengths are found only to this share of their move.
 FORCING = 0.1
 # A model is trusted once its Newton step gains less than this share of a row's noise.
@@ -64,6 +66,14 @@ class Strengths:
     dispersion: float
     remarks: dict[int, str]  # on the blocks that ended in an unusual way
     passes: float
+    hessian: Hessian | None  # the last model's, with its own ridge. Under a quadratic loss it is exact
+
+    def fit(self, fit: Fit) -> Result:
+        """From where the search ended."""
+        fit.on_path = True
+        warm = fit.warm_start(None, batch=False)
+        warm.hessian, warm.shared = self.hessian, False
+        return fit.solve(self.problem, self.x)
 
     @property
     def l2(self) -> np.ndarray:
@@ -154,6 +164,7 @@ def choose_strengths(
         float(estimate.noise * problem.data.mass),
         search.remarks(),
         meter.passes + search.passes,
+        search.hessian if given.presolved is given else None,
     )
 
 
@@ -175,7 +186,7 @@ class _Search:
         self.reach = Reach(4 * LONGEST_STEP)
         self.at: LinearEvaluation | None = None
         self.hessian: Hessian | None = None
-        self.moving = np.ones(count, bool)
+        self.moving, self.last_move = np.ones(count, bool), 1e-300
         self.passes = 0.0  # of whole fits
 
     def _start(self, block: int, is_warm: bool) -> None:
@@ -217,7 +228,9 @@ class _Search:
             step = self.reach.limited(step)
         self.l2, self.lowest = scaled(l2, self.blocks, step), self.lowest - step
         # A strength that the rows say little about has little effect on the fit, too.
-        self.moving = abs(step) * np.minimum(estimate.information.diagonal(), 1.0) ** 0.5 > 3 * ACCURACY
+        moves = abs(step) * np.minimum(estimate.information.diagonal(), 1.0) ** 0.5
+        rate, self.last_move = min(moves.max() / self.last_move, 1.0), moves.max() + 1e-300
+        self.moving = moves * max(rate, FORCING) > ROUNDS_ACCURACY  # as the next round would move them
 
         squares = estimate.noise * self.noise.count
         if is_exact and squares > 1e-6 * (model.noise.squares or 0.0):  # else rounding has blurred it

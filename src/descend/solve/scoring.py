@@ -56,8 +56,11 @@ class QuadraticModel:
             hessian.penalise(smooth_part(objective, ridge))
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
+        """For each row."""
         hessian = self.hessian
-        return hessian.uncentred(hessian.factor.solve(hessian.centred_gradient(rhs)))
+        return np.array(
+            [hessian.uncentred(row) for row in hessian.factor.solve(hessian.centred_gradient(rhs))]
+        )
 
     def by_block(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.blocks + 1, np.where(self.held, 0.0, values))[1:]
@@ -75,7 +78,7 @@ class Estimate:
         model.penalise(l2)
         slope = model.gradient.copy()
         slope[:width] = np.where(model.held, 0.0, slope[:width] + l2 * model.x[:width])
-        step = -model.solve(slope)
+        step = -model.solve(slope[None])[0]
         self.x = model.x + step
         self.gain = -float(slope @ step) / 2
 
@@ -105,8 +108,7 @@ class Estimate:
         pulls = np.zeros((count, len(self.x)))
         members = (model.blocks == np.arange(count)[:, None]) & ~model.held
         pulls[:, :width] = members * (self.l2 * self.x[:width])
-        responses = np.reshape([model.solve(pull) for pull in pulls], pulls.shape)
-        average = np.diag(self.signals) - pulls @ responses.T / self.noise
+        average = np.diag(self.signals) - pulls @ model.solve(pulls).T / self.noise
         information = average / np.outer(self._excess, self._excess)
         # The true diagonal is at least four times this, which stands in where w is 0 or rounding prevails.
         least = self.degrees**2 / np.maximum(4 * members.sum(axis=1), 1) + 1e-30
@@ -178,7 +180,7 @@ def best_strengths(
     """
     moved, reach = np.zeros(len(lowest)), Reach(LONGEST_STEP)
     estimate = Estimate(model, l2)
-    for _ in range(MOST_STEPS if len(lowest) else 0):
+    for _ in range(MOST_STEPS):
         shortest = np.clip(lowest - moved, -LONGEST_STEP, 0.0)
         step = reach.limited(estimate.scoring_step(shortest, np.full(len(moved), LONGEST_STEP)))
         if not abs(step).max() > max(accuracy, forcing * abs(moved).max()):

@@ -68,7 +68,7 @@ def tune(
         noise = Noise(problem.data.mass, count, 0.0 if has_unknown_noise(problem) else None)
         found = choose_strengths(problem.with_penalty(l2, problem.l1), numbered, noise, max_passes=max_passes)
         fit.max_passes = max(max_passes - found.passes, max_passes / 2)
-        result = fit.solve(found.problem, found.x)
+        result = found.fit(fit)
     result = replace(result, passes=result.passes + found.passes, seconds=time.perf_counter() - started)
     variances = {label: found.variance(block) for block, label in enumerate(labels)}
     notes = tuple(f"{remark}: block {labels[block]!r}" for block, remark in found.remarks.items())
