@@ -9,14 +9,13 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.polynomial import Polynomial
 from sklearn.datasets import load_breast_cancer, load_diabetes
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge
 
 import descend
-from descend.modelling import fitting
 from descend.modelling.baselines import with_baselines
 from descend.modelling.design.categories import FEW_LEVELS
 from descend.modelling.options import Asked, Setup
-from descend.modelling.training import read_training
+from descend.modelling.training import Training, read_training
 
 ROWS = 600
 
@@ -66,15 +65,17 @@ def test_an_ordered_category_is_measured_from_its_first_level(frame):
     assert terms(descend.fit(frame, "y", drop="shop")).index.tolist()[2:] == ["kind=a", "kind=b"]
 
 
-def test_thin_levels_are_shrunk_as_by_a_ridge_on_them_alone(frame):
+def test_thin_levels_are_shrunk_by_a_ridge_on_them_alone_as_random_intercepts_are(frame, rng):
+    frame["y"] += 8 * rng.normal(size=150)[frame.shop.factorize()[0]]
     model = descend.fit(frame, "y")
+    variances = descend.fit(frame, "y", random="shop").variances
+    assert ROWS * model.fit.l2 == pytest.approx(variances["residual"] / variances["shop"])
     # A column that is stretched a million times feels no penalty.
     X = np.c_[1e6 * frame.x, 1e6 * pd.get_dummies(frame.kind, drop_first=True), pd.get_dummies(frame.shop)]
-    np.testing.assert_allclose(
-        model.predict(frame), Ridge(1, solver="svd").fit(X, frame.y).predict(X), rtol=1e-3
-    )
+    ridge = Ridge(ROWS * model.fit.l2, solver="svd").fit(X, frame.y)
+    np.testing.assert_allclose(model.predict(frame), ridge.predict(X), rtol=1e-3)
     assert shrunk(model) == {"categories of many thin levels": "shop"}
-    assert "l2 = 0.00167, as categories" in str(model.summary())
+    assert f"l2 = {model.fit.l2:.3g}, as categories" in str(model.summary()) and "REML" in str(model)
     assert terms(model).p_value.dropna().index.tolist() == ["x", "kind=b", "kind=c"]
 
 
@@ -107,9 +108,25 @@ def test_more_columns_than_the_rows_bear_are_shrunk(rng, rows, columns, two_clas
     y = X[:, 0] + 2 * rng.normal(size=rows)
     model = descend.fit(X, y > 0 if two_classes else y)
     X = (X - X.mean(axis=0)) / X.std(axis=0)
-    theirs = LogisticRegression(tol=1e-10).fit(X, y > 0) if two_classes else Ridge(1).fit(X, y)
-    np.testing.assert_allclose(model.coef, theirs.coef_.ravel(), atol=2e-3)
+    problem = descend.LinearProblem(X, *((y > 0, "logistic") if two_classes else (y, "squared")))
+    np.testing.assert_allclose(model.coef, descend.tune(problem).result.coef, atol=1e-3)
     assert list(shrunk(model)) == ["more columns than the rows bear"]
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ({"loss": "quantile:0.5"}, "needs a smooth loss"),
+        ({"target": "kind"}, "needs one output"),
+        ({"text": "note"}, "would cost many times the fit"),
+    ],
+)
+def test_where_reml_does_not_apply_a_rule_does_and_says_so(frame, rng, options, why):
+    if "text" in options:
+        frame["note"] = [" ".join(f"w{k}" for k in rng.integers(1500, size=20)) for _ in range(ROWS)]
+    model = descend.fit(frame, **{"target": "y"} | options)
+    assert re.search(f"a scale-free rule gives the strength of .*shop.*: REML.* {why}", str(model))
+    assert model.fit.status == "certified" and ("loss" in options or model.fit.l2 == 1 / ROWS)
 
 
 def test_a_column_that_repeats_others_gets_nothing(frame):
@@ -141,17 +158,19 @@ def test_separable_classes_give_a_certified_model_of_moderate_size(rng, classes)
     assert model.fit.status == "certified" and np.abs(model.coef).max() < 10
 
 
-def test_a_separated_fit_is_ended_early(rng, monkeypatch):
-    passes, minimize_with = [], fitting.minimize_with
+@pytest.mark.parametrize(("pure", "fits"), [("c", 1), ("a", 2)])
+def test_a_separated_fit_is_ended_early_or_not_begun(rng, monkeypatch, pure, fits):
+    """A baseline has no column in which to see it beforehand."""
+    passes, solve = [], Training.solve
 
-    def counted(*arguments, **options):
-        passes.append((result := minimize_with(*arguments, **options)).passes)
+    def counted(*arguments):
+        passes.append((result := solve(*arguments)).passes)
         return result
 
-    monkeypatch.setattr(fitting, "minimize_with", counted)
-    kind = rng.choice(list("abc"), ROWS)
-    descend.fit({"kind": kind, "y": (rng.random(ROWS) < 0.5) & (kind != "c")})
-    assert len(passes) == 2 and sum(passes) < 60
+    monkeypatch.setattr(Training, "solve", counted)
+    kind = rng.choice(list("abc"), ROWS, p=[0.5, 0.3, 0.2])
+    descend.fit({"kind": kind, "y": (rng.random(ROWS) < 0.5) & (kind != pure)})
+    assert len(passes) == fits and sum(passes) < 60
 
 
 @pytest.mark.parametrize("loss", ["squared", "quantile:0.8", "huber", "poisson", "gamma", "tweedie:1.5"])

@@ -1,0 +1,167 @@
+"""Random intercepts and the negative binomial, against statsmodels and in simulations."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+
+import descend
+
+ROWS = 500
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def frame(rng):
+    """Classes lie within schools, and markers cross both. `z` is the true margin."""
+    room, marker, x = rng.integers(36, size=ROWS), rng.integers(9, size=ROWS), rng.normal(size=ROWS)
+    levels = {"school": room // 3, "room": room, "marker": marker}
+    z = x / 2 + sum(0.6 * rng.normal(size=36)[own] for own in levels.values())
+    return pd.DataFrame(levels | {"x": x, "z": z, "y": z + rng.normal(size=ROWS)})
+
+
+def fit(frame, random, **options):
+    columns = [*random, "x", "y", *(options[role] for role in ("exposure", "weight") if role in options)]
+    return descend.fit(frame[columns], "y", random=random, **options)
+
+
+def terms(model):
+    return pd.DataFrame(model.summary().to_dict()).set_index("term")
+
+
+@pytest.mark.parametrize("random", [["room"], ["school", "room"], ["room", "marker"]])
+def test_variances_and_errors_are_those_of_a_mixed_model(frame, random):
+    model, parts = fit(frame, random), {name: f"0 + C({name})" for name in random}
+    theirs = smf.mixedlm("y ~ x", frame, groups=np.ones(ROWS), vc_formula=parts).fit(gtol=1e-8)
+    expected = dict(zip(sorted(random), theirs.vcomp, strict=True)) | {"residual": theirs.scale}
+    assert model.variances == pytest.approx(expected, rel=3e-3) and model.fit.status == "certified"
+    found = terms(model).loc[["intercept", "x"]]
+    np.testing.assert_allclose(found.coef, theirs.fe_params, atol=1e-4)
+    np.testing.assert_allclose(found.std_error, theirs.bse_fe, rtol=5e-3)
+    np.testing.assert_allclose(model.predict(frame), theirs.fittedvalues, atol=2e-3)
+
+
+def test_an_unseen_level_adds_nothing_also_after_saving(frame, tmp_path):
+    model = fit(frame, ["room"])
+    model.save(tmp_path / "m")
+    loaded = descend.load_model(tmp_path / "m")
+    with pytest.warns(UserWarning, match="never seen"):
+        assert loaded.predict({"room": [99], "x": [2.0]}) == pytest.approx(terms(model).coef @ [1, 2])
+    assert loaded.variances == model.variances and "residual" in str(loaded.summary())
+
+
+@pytest.mark.parametrize(
+    "loss", ["logistic", "binomial", "poisson", "negative_binomial", "gamma", "tweedie:1.5", "huber"]
+)
+def test_each_smooth_loss_finds_the_variance_of_the_effects(rng, loss):
+    room, effects = np.arange(6000) % 100, rng.normal(0, 0.6, 100)
+    means = np.exp(effects[room])
+    y = {
+        "logistic": rng.random(6000) < means / (1 + means),
+        "binomial": rng.binomial(4, means / (1 + means)),
+        "poisson": rng.poisson(means),
+        "negative_binomial": rng.poisson(rng.gamma(2, means / 2)),
+        "gamma": rng.gamma(2, means),
+        "tweedie:1.5": rng.gamma(rng.poisson(means**0.5), means**0.5),
+        "huber": effects[room] + rng.standard_t(2, 6000),
+    }[loss]
+    frame = pd.DataFrame({"room": room, "x": rng.normal(size=6000), "y": y, "trials": 4})
+    model = fit(frame, ["room"], loss=loss, **{"exposure": "trials"} if loss == "binomial" else {})
+    assert model.variances["room"] == pytest.approx(effects.var(), rel=0.2)
+    assert model.fit.status == "certified" and terms(model).std_error.notna().all()
+
+
+@pytest.mark.parametrize(
+    "options", [{"l2": 1e-9}, {"l2": 0}, {"l1": 1e-9}, {"method": "lbfgs"}, {"method": "sdca"}, {"cv": 3}]
+)
+def test_random_intercepts_are_tuned_whatever_the_other_terms_get(frame, options):
+    model = fit(frame, ["room"], **options)
+    assert model.variances == pytest.approx(fit(frame, ["room"]).variances, rel=0.02)
+    assert model.fit.status == "certified"
+
+
+def test_levels_that_say_nothing_are_named(frame, rng):
+    frame["y"] -= (frame.y - fit(frame, ["room"]).predict(frame)).groupby(frame.marker).transform("mean")
+    model = fit(frame.assign(row=rng.permutation(ROWS)), ["marker", "row", "room"])
+    assert model.variances["marker"] == model.variances["row"] == 0 < model.variances["room"]
+    assert "no signal, so a variance of 0: marker" in model.notes
+    assert any(note.startswith("one row a level") and note.endswith(": row") for note in model.notes)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"loss": "quantile:0.5"}, "random=: REML needs a smooth loss"),
+        ({"target": "marker", "loss": "multinomial"}, "random=: REML needs one output"),
+        ({"unpenalised": "room"}, "given to both"),
+    ],
+)
+def test_what_has_no_variance_is_refused(frame, options, message):
+    with pytest.raises(ValueError, match=message):
+        descend.fit(frame, random="room", **options)
+
+
+@pytest.mark.parametrize(("groups", "spread"), [(6, 1.0), (10, 0.3)])
+def test_intervals_cover_an_effect_that_rests_on_few_groups(rng, groups, spread):
+    room, hits = np.arange(12 * groups) % groups, []
+    for _ in range(200):
+        x = rng.normal(size=groups)[room]
+        y = x + spread * rng.normal(size=groups)[room] + rng.normal(size=len(room))
+        low, high = terms(descend.fit({"room": room, "x": x, "y": y}, random="room")).loc["x"].iloc[2:4]
+        hits.append(low < 1 < high)
+    assert 0.92 <= np.mean(hits) < 0.995
+
+
+@pytest.fixture
+def counts(frame, rng):
+    years = rng.uniform(0.5, 3, ROWS)
+    return frame.assign(years=years, y=rng.poisson(rng.gamma(2, years * np.exp(frame.x / 2))))
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "lbfgs"}, {"memory": "1GB"}])
+def test_the_negative_binomial_has_the_greatest_likelihood(counts, options, tmp_path):
+    counts[["x", "years", "y"]].to_csv(tmp_path / "t.csv", index=False)
+    descend.fit(tmp_path / "t.csv", exposure="years", loss="negative_binomial", **options).save(
+        tmp_path / "m"
+    )
+    model = descend.load_model(tmp_path / "m")
+    theirs = smf.negativebinomial("y ~ x", counts, exposure=counts.years).fit(disp=0, gtol=1e-9)
+    np.testing.assert_allclose([*terms(model).coef, model.loss.alpha], theirs.params, rtol=1e-3)
+    np.testing.assert_allclose(terms(model).std_error, theirs.bse[:2], rtol=0.03)
+    assert model.fit.status == "certified" and model.inference.aic == pytest.approx(theirs.aic)
+
+
+def test_a_given_dispersion_is_the_alpha_of_statsmodels(counts):
+    model = descend.fit(counts[["x", "years", "y"]], exposure="years", loss="negative_binomial:2")
+    family = sm.families.NegativeBinomial(alpha=2)
+    theirs = smf.glm("y ~ x", counts, family=family, exposure=counts.years).fit(tol=1e-12)
+    np.testing.assert_allclose(terms(model).iloc[:, :2], np.c_[theirs.params, theirs.bse], rtol=1e-5)
+    assert (model.inference.deviance, model.inference.aic) == pytest.approx((theirs.deviance, theirs.aic))
+
+
+def test_the_dispersion_is_not_lost_in_many_random_intercepts(rng):
+    room = np.arange(4000) % 800
+    y = rng.poisson(rng.gamma(2, 5 * np.exp(rng.normal(size=800))[room]))
+    model = descend.fit({"room": room, "y": y}, random="room", loss="negative_binomial")
+    assert model.loss.alpha == pytest.approx(0.5, rel=0.08)
+
+
+def test_counts_that_vary_too_little_give_poissons_fit(frame, rng):
+    frame = frame[["x"]].assign(y=rng.binomial(4, 1 / (1 + np.exp(-frame.x / 3))))
+    model = descend.fit(frame, loss="negative_binomial")
+    np.testing.assert_allclose(model.coef, descend.fit(frame, loss="poisson").coef, rtol=1e-4)
+    assert "no more than Poisson's" in str(model) and model.fit.status == "certified"
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [("negative_binomial", "here give one"), ("negative_binomial:0", 'use the loss "poisson"')],
+)
+def test_a_problem_needs_a_positive_dispersion(loss, message):
+    with pytest.raises(ValueError, match=message):
+        descend.LinearProblem(np.eye(3), [0, 1, 2], loss)
