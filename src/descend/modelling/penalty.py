@@ -7,8 +7,8 @@ import numpy as np
 
 from descend.data.block import Block
 from descend.files.wording import listing
+from descend.modelling.learning import Learnt
 from descend.modelling.options import Setup
-from descend.modelling.reading import Learnt
 from descend.problems.linear import LinearProblem
 from descend.solve.reml import row_count
 

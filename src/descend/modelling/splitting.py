@@ -1,17 +1,14 @@
 """Which rows are held out: at random, by group, or the latest."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from descend.files.flags import flag
 from descend.files.tables.column import Column, clean_texts
 from descend.files.tables.source import Source, by_first_row
 from descend.files.tables.spelling import Spelling, category_keys
-from descend.files.tables.table import Table, read_columns
+from descend.files.tables.table import Keys, Table, read_columns
 from descend.modelling.design.recipe import Recipe
 
-Keys = Mapping[str, np.ndarray]  # for "cluster", "cv_group" and "cv_time": a number for each row
 Split = tuple[np.ndarray, np.ndarray]  # the rows to fit, and those to hold out
 
 
@@ -45,6 +42,16 @@ def _groups(source: Source, position: int, column: Column | None, recipe: Recipe
             f"as some differ in letter case alone ({flag('match_case', True)} keeps them apart)"
         )
     return column.by_row(groups)
+
+
+def check_keys(table: Table, recipe: Recipe) -> None:
+    for option, own in table.keys.items():
+        if (missing := np.isnan(own)).any():
+            raise table.places.error(
+                int(missing.argmax()), f"{recipe.keys[option]!r} is missing, which {flag(option)} needs"
+            )
+        if own.min() == own.max():
+            raise ValueError(f"{flag(option)}: {recipe.keys[option]!r} is the same in every row")
 
 
 def split(rows: int, share: float, seed: int, keys: Keys) -> Split:

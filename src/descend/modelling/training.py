@@ -12,6 +12,7 @@ from descend.data.extras import require_extra
 from descend.data.loading import require_smooth
 from descend.files.examples import Examples
 from descend.files.flags import flag
+from descend.files.tables.table import Keys
 from descend.files.wording import counted, label_text, listing
 from descend.losses.deviances import NegativeBinomial, Poisson
 from descend.losses.loss_term import LossTerm
@@ -19,16 +20,16 @@ from descend.losses.named import named_loss
 from descend.modelling import labels, strengths
 from descend.modelling.design.matrix import dense_if_small, expanded
 from descend.modelling.design.table import TableDesign
+from descend.modelling.learning import Learnt, learn_from
 from descend.modelling.model import Model
 from descend.modelling.model_file import MAX_COEFFICIENTS
 from descend.modelling.options import KEYS, Data, Notify, Setup
 from descend.modelling.parts.streaming import in_parts, open_parts
 from descend.modelling.penalty import Prior, exempt_features
 from descend.modelling.predictor import Design, FitRecord, if_finite
-from descend.modelling.reading import Learnt, check_magnitudes, learn_from, read_prepared, scored_rows
+from descend.modelling.reading import read_prepared, scored_rows
 from descend.modelling.scores import as_scored, targets_and_margins
 from descend.modelling.shrinkage import MOST_FEATURES, Shrinkage
-from descend.modelling.splitting import Keys
 from descend.modelling.strengths import FeatureBlock
 from descend.penalties.constraints import Box
 from descend.problems.linear import LinearProblem
@@ -300,9 +301,7 @@ def _learn(path: Data, setup: Setup, share: float | None, seed: int, notify: Not
         from descend.data.tensors import check_device
 
         check_device(setup.device)
-    learnt = learn_from(path, setup, share, seed, notify)
-    check_magnitudes(learnt.data, learnt.design)
-    return learnt
+    return learn_from(path, setup, share, seed, notify)
 
 
 def _learn_in_parts(path: Path, setup: Setup, share: float | None, notify: Notify) -> Learnt:

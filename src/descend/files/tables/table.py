@@ -1,7 +1,7 @@
 """A source's columns in memory, with their cells understood."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from descend.files.tables.spelling import DATE, DURATION, Habits, Spelling, clea
 from descend.files.wording import Faults, counted
 from descend.kernels.threads import parallel_map
 
+Keys = Mapping[str, np.ndarray]  # for each option that ties rows together, a number for each row
 KINDS = {DATE: "dates", DURATION: "durations"}
 # Shorter columns are read sooner than a thread wakes.
 LONG_COLUMN = 10_000
@@ -23,11 +24,15 @@ LONG_COLUMN = 10_000
 class Table:
     columns: dict[str, Column]
     places: Places
+    keys: Keys = field(default_factory=dict)
 
     def take(self, rows: np.ndarray) -> Self:
         if len(rows) == len(self.places):
             return self
-        return type(self)({name: c.take(rows) for name, c in self.columns.items()}, self.places.take(rows))
+        columns = {name: own.take(rows) for name, own in self.columns.items()}
+        return type(self)(
+            columns, self.places.take(rows), {name: own[rows] for name, own in self.keys.items()}
+        )
 
     def with_logarithms(self, names: Iterable[str]) -> Self:
         """In place of these columns' numbers."""
@@ -49,7 +54,7 @@ class Table:
                     logged=True,
                 )
         faults.check()
-        return type(self)(columns, self.places)
+        return replace(self, columns=columns)
 
     def numbers(self, name: str, remedy: str = "") -> np.ndarray:
         """A value for each row, NaN where it is missing. A word or an ambiguous cell is an error.

@@ -1,19 +1,62 @@
-"""New cells in the terms of training, where two sources write the same thing in different ways."""
+"""New columns and cells in the terms of training, where two sources write one thing in two ways."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from descend.files.tables.column import Column
+from descend.files.tables.source import Source
 from descend.files.tables.spelling import LARGEST_RATIO, MISSING, Habits, are_among, category_key
-from descend.files.wording import label_text
+from descend.files.wording import label_text, listing
 from descend.modelling.design.categories import positions_among
 
 AS_DIGITS = {"false": "0", "true": "1"}
 AS_BOOLEANS = {digit: word for word, digit in AS_DIGITS.items()}
 # New rows may pass the largest share of training by this factor. A lost % sign gives a factor of 100.
 HEADROOM = 2
+
+
+def find_columns(
+    source: Source,
+    columns: list[str],
+    had_header: bool,
+    target: str,
+    wanted: list[str],
+    optional: Collection[str | None] = (),
+) -> dict[str, int]:
+    """The position of each `wanted` one among the `columns` of training, in a source that may differ."""
+    positions = _by_name(source, columns)
+    if not (source.has_header and (had_header or positions)):
+        positions = _by_position(source, columns, target)
+        if had_header or source.has_header:
+            source.notices.append("the columns are matched by position, for want of names")
+    if absent := [name for name in wanted if name not in positions and name not in optional]:
+        taken = set(positions.values())
+        unknown = [own for k, own in enumerate(source.names) if k not in taken]
+        hint = f"; {source.suggestion(absent[0], unknown)}" if unknown else ""
+        names = listing([repr(name) for name in absent], 20)
+        raise ValueError(f"{source.places.path} has no column {names}, which the model needs{hint}")
+    return {name: positions[name] for name in wanted if name in positions}
+
+
+def _by_name(source: Source, columns: list[str]) -> dict[str, int]:
+    exact = {name: k for k, name in enumerate(source.names)}
+    named = {name: exact[name] if name in exact else source.position(name) for name in columns}
+    # A column is not matched in another letter case if it has an exact match of its own.
+    taken = {k for name, k in named.items() if name in exact}
+    return {name: k for name, k in named.items() if k is not None and (name in exact or k not in taken)}
+
+
+def _by_position(source: Source, columns: list[str], target: str) -> dict[str, int]:
+    for names in (columns, [name for name in columns if name != target]):
+        if len(names) == len(source.names):
+            return {name: k for k, name in enumerate(names)}
+    raise ValueError(
+        f"{source.places.path} has {len(source.names):,} columns, which cannot be matched by name; "
+        f"by position it needs the {len(columns):,} of training, or all of them but the target"
+    )
 
 
 def as_levels(column: Column, levels: list[str], match_case: bool) -> Column:

@@ -41,10 +41,10 @@ class Recipe:
     repeats: tuple[str, ...]  # the columns whose product says how many rows each stands for
 
     @property
-    def positions(self) -> dict[str, int]:
-        """Of the columns to read."""
+    def used(self) -> list[str]:
+        """The columns to read."""
         used = {*self.roles.names, *(term.column for term in self.terms)}
-        return {name: k for k, name in enumerate(self.columns) if name in used}
+        return [name for name in self.columns if name in used]
 
     @property
     def texts(self) -> set[str]:

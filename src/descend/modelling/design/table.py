@@ -20,10 +20,10 @@ from descend.files.tables.column import Column
 from descend.files.tables.source import Source
 from descend.files.tables.spelling import MISSING, Habits, Spelling, are_among
 from descend.files.tables.table import Table, read_columns
-from descend.files.wording import Faults, first_few, listing
+from descend.files.wording import Faults, first_few
 from descend.modelling.design.categories import Categories, positions_among
 from descend.modelling.design.interactions import Interaction
-from descend.modelling.design.matching import as_flags, as_levels, as_quantity
+from descend.modelling.design.matching import as_flags, as_levels, as_quantity, find_columns
 from descend.modelling.design.matrix import feature_matrix
 from descend.modelling.design.registry import AnyEncoder
 from descend.modelling.design.term import BASELINE, Encoder, Term
@@ -147,7 +147,15 @@ class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", ta
 
     def read(self, source: Source, given: Spelling) -> Table:
         """The model's columns, under their names and with their meanings in training."""
-        table = self.read_cells(source, given)
+        needed = [*(encoder.column for encoder in self.encoders), *self.roles.names]
+        optional = {self.roles.target, self.roles.weight, self.roles.exposure}
+        wanted = find_columns(source, self.columns, self.has_header, self.roles.target, needed, optional)
+        verbatim = {
+            name for name, (levels, _) in self._levels.items() if are_among(levels, MISSING - {""}).any()
+        }
+        table = read_columns(
+            source, wanted, self._as_text, given, self.spelling, self.habits, verbatim, self.literal
+        )
         if self.literal:
             table = Table(
                 {name: self._matched(name, own) for name, own in table.columns.items()}, table.places
@@ -172,44 +180,6 @@ class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", ta
         if name in self._as_text:
             return column
         return as_quantity(replace(column, declared=False), self.habits.get(name, Habits()))
-
-    def read_cells(self, source: Source, given: Spelling) -> Table:
-        """The model's columns, under their names in training."""
-        positions = self._positions(source)
-        required = [*(encoder.column for encoder in self.encoders), self.roles.offset]
-        if absent := [name for name in required if name is not None and name not in positions]:
-            taken = set(positions.values())
-            unknown = [own for k, own in enumerate(source.names) if k not in taken]
-            hint = f"; {source.suggestion(absent[0], unknown)}" if unknown else ""
-            names = listing([repr(name) for name in absent], 20)
-            raise ValueError(f"{source.places.path} has no column {names}, which the model needs{hint}")
-        needed = [*(encoder.column for encoder in self.encoders), *self.roles.names]
-        wanted = {name: positions[name] for name in needed if name in positions}
-        verbatim = {
-            name for name, (levels, _) in self._levels.items() if are_among(levels, MISSING - {""}).any()
-        }
-        return read_columns(
-            source, wanted, self._as_text, given, self.spelling, self.habits, verbatim, self.literal
-        )
-
-    def _positions(self, source: Source) -> dict[str, int]:
-        exact = {name: k for k, name in enumerate(source.names)}
-        named = {name: exact[name] if name in exact else source.position(name) for name in self.columns}
-        # A column is not matched in another letter case if it has an exact match of its own.
-        taken = {k for name, k in named.items() if name in exact}
-        found = {name: k for name, k in named.items() if k is not None and (name in exact or k not in taken)}
-        if source.has_header and (self.has_header or found):
-            return found
-        without_target = [name for name in self.columns if name != self.roles.target]
-        for names in (self.columns, without_target):
-            if len(names) == len(source.names):
-                if self.has_header or source.has_header:
-                    source.notices.append("the columns are matched by position, for want of names")
-                return {name: k for k, name in enumerate(names)}
-        raise ValueError(
-            f"{source.places.path} has {len(source.names):,} columns, which cannot be matched by name; "
-            f"by position it needs the {len(self.columns):,} of training, or all of them but the target"
-        )
 
     def prepare(self, table: Table) -> tuple[Examples, list[str]]:
         """The features and the offset, with notices of what was new."""

@@ -16,11 +16,12 @@ from descend.files.parts import Part
 from descend.files.text import NoRows
 from descend.modelling import labels
 from descend.modelling.design.matrix import expanded
+from descend.modelling.learning import Learnt
 from descend.modelling.options import Notify, Setup
 from descend.modelling.parts.learning import learn_from_parts
 from descend.modelling.parts.streaming import on_worker, report
 from descend.modelling.predictor import Design
-from descend.modelling.reading import Learnt, check_magnitudes, mass_of, read_prepared, scored_rows
+from descend.modelling.reading import check_magnitudes, read_prepared, scored_rows
 
 
 class _Scattered(Places):
@@ -89,10 +90,10 @@ def _labelled(part: Part, design: Design, setup: Setup) -> _Labelled | None:
     return _Labelled(replace(data, X=expanded(data.X), y=codes), own_labels, witnesses, notices)
 
 
-def _overview(part: _Labelled | None) -> tuple[list[int], float, _Witnesses, list[str]]:
+def _overview(part: _Labelled | None) -> tuple[list[int], _Witnesses, list[str]]:
     if part is None:
-        return [0], 0.0, _Witnesses(np.empty(0), np.empty(0, object), np.empty(0)), []
-    return [len(part.data.places)], mass_of(part.data), part.witnesses, part.notices
+        return [0], _Witnesses(np.empty(0), np.empty(0, object), np.empty(0)), []
+    return [len(part.data.places)], part.witnesses, part.notices
 
 
 def _piece(part: _Labelled, classes: np.ndarray | None) -> Piece:
@@ -103,12 +104,12 @@ def _piece(part: _Labelled, classes: np.ndarray | None) -> Piece:
 
 
 def read_parts(path: Path, parts: Any, setup: Setup, notify: Notify) -> Learnt:
-    design, notes, shrunk, recipe = learn_from_parts(path, parts, setup)
-    chunks = parts.map(_labelled, design, setup).kept(spill=True)
-    lengths, mass, found, notices = chunks.total(_overview)
+    learnt = learn_from_parts(path, parts, setup)
+    chunks = parts.map(_labelled, learnt.design, setup).kept(spill=True)
+    lengths, found, notices = chunks.total(_overview)
     report(notices, notify)
-    X = csr_array((len(found.y), design.features))
+    X = csr_array((len(found.y), learnt.design.features))
     offset = np.zeros(len(found.y)) if setup.offset else None
     witnesses = Examples(X, found.y, found.weights, offset, _Scattered(path, found.places))
     pieces = functools.partial(chunks.select(np.flatnonzero(lengths)).map, _piece)
-    return Learnt(design, witnesses, sum(lengths), mass, notes, recipe, shrunk, pieces=pieces)
+    return learnt._replace(data=witnesses, rows=sum(lengths), pieces=pieces)
