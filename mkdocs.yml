@@ -12,6 +12,7 @@ nav:
   - Using it:
       - command-line.md
       - models.md
+      - reading.md
       - tables.md
       - estimators.md
       - own-objective.md

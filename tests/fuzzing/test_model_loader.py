@@ -44,7 +44,7 @@ def change_header(rng, members):
 
 
 def change_array(rng, members):
-    name = rng.choice(["coef.npy", "intercept.npy", "columns.npy"])
+    name = rng.choice(sorted({*members, "columns.npy"} - {"model.json"}))
     shape = np.load(io.BytesIO(members.get(name, members["coef.npy"]))).shape
     values = rng.choices([0, 1, 2, 3, -1, 1e308, -1e308, 5e-324], k=rng.randint(1, 4))
     array = np.resize(np.array(sorted(values)), rng.choice([shape, shape, rng.choice(SHAPES)]))
@@ -75,7 +75,13 @@ def refuse(constant):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize(
-    ("model", "rows"), [("libsvm-1", "rows.libsvm"), ("table-1", "rows.csv"), ("habits-2", "habits.csv")]
+    ("model", "rows"),
+    [
+        ("libsvm-1", "rows.libsvm"),
+        ("table-1", "rows.csv"),
+        ("habits-2", "habits.csv"),
+        ("table-3", "rows.csv"),
+    ],
 )
 def test_a_changed_model_is_refused_or_usable(cases, mutate, tmp_path, capsys, model, rows):
     with zipfile.ZipFile(MODELS / f"{model}.model") as archive:

@@ -1,14 +1,18 @@
-"""What a report shows of a model."""
+"""A column's effects, and what the command and the report show of them."""
 
 import html
+import io
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from matplotlib.figure import Figure
 from sklearn.preprocessing import SplineTransformer
+from typer.testing import CliRunner
 
 import descend
+from descend.cli.app import app
 from descend.modelling import fitting
 
 ROWS = 2000
@@ -23,19 +27,122 @@ def frame():
     return frame.assign(y=rng.poisson(frame.years * np.exp(1 + np.sin(frame.x) + (frame[AWKWARD] != "a"))))
 
 
-def test_effects_curves_and_calibration_have_the_right_figures(frame, tmp_path, monkeypatch):
-    views = []
-    monkeypatch.setattr(fitting, "write_report", lambda *arguments: views.append(arguments[-1]))
-    descend.fit(frame, exposure="years", spline="x", l2=0, validate=frame, report=tmp_path / "r.html")
-    (effect,), (curve, calibration) = views[0].effects, (chart.lines[0].curve for chart in views[0].charts)
+def effects(model, column, at=None):
+    return pd.DataFrame(model.effects(column, at).to_dict())
 
+
+def test_effects_are_the_contrasts_of_statsmodels_also_once_saved(frame, tmp_path):
+    descend.fit(frame, exposure="years", spline="x", l2=0, unpenalised="x").save(tmp_path / "model")
+    model = descend.load_model(tmp_path / "model")
     knots = np.quantile(frame.x, np.linspace(0, 1, 5), method="inverted_cdf")
     basis = SplineTransformer(knots=knots[:, None], extrapolation="linear").fit(knots[:, None]).transform
     X = np.c_[basis(np.c_[frame.x]), frame[AWKWARD] != "a"]
     theirs = sm.GLM(frame.y, X, sm.families.Poisson(), exposure=frame.years).fit()
-    np.testing.assert_allclose([effect.low, effect.high], theirs.conf_int().iloc[-1], rtol=1e-5)
-    changes = theirs.t_test(np.c_[basis(np.c_[curve.x]) - basis([[frame.x.mean()]]), 0 * curve.x])
-    np.testing.assert_allclose(np.c_[curve.low, curve.high], changes.conf_int(), atol=1e-5)
+
+    levels = effects(model, AWKWARD).set_index("value")
+    assert levels.loc["a", "effect":"high"].tolist() == [1, 1, 1]
+    np.testing.assert_allclose(
+        levels.loc[AWKWARD, "low":"high"], np.exp(theirs.conf_int().iloc[-1]), rtol=1e-5
+    )
+    assert levels.weight.to_dict() == pytest.approx(frame.groupby(AWKWARD).years.sum().to_dict())
+
+    curve, average = effects(model, "x"), np.average(X[:, :-1], axis=0, weights=frame.years)
+    changes = theirs.t_test(np.c_[basis(np.c_[curve.value]) - average, 0 * curve.value])
+    np.testing.assert_allclose(curve[["low", "high"]], np.exp(changes.conf_int()), rtol=1e-5)
+    assert (curve.value.iloc[[0, -1]] == [frame.x.min(), frame.x.max()]).all()
+    assert curve.weight.sum() == pytest.approx(frame.years.sum())
+    assert effects(model, "x", [4, 2]).weight[1] == pytest.approx(frame.years[frame.x < 3].sum(), rel=0.03)
+
+
+@pytest.mark.filterwarnings("ignore:.*fills")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"log": "x", "no_standardize": True},
+        {"intercept": False, "reference": {AWKWARD: "a"}},
+        {"bins": {"x": [2, 4]}, "reference": {"x": 3}},
+        {"bins": {"x": [1, 2, 4]}, "monotone": {"x": "decreasing"}},
+        {"spline": "x", "reference": {"x": 1.5}, "log": "x"},
+        {"spline": "x", "reference": {"x": 1.5}, "interact": [(AWKWARD, "x")]},
+        {"interact": [("x", AWKWARD), ("years", "x")]},
+        {"l1": 1e-3},
+    ],
+    ids=str,
+)
+def test_an_effect_is_the_change_in_the_prediction_with_the_other_columns_at_their_baselines(frame, options):
+    frame.loc[:99, "x"] = np.nan
+    model = descend.fit(frame, loss="poisson", **options)
+    mean = np.exp(np.log(frame.x).mean()) if "log" in options else frame.x.mean()
+    x = options.get("reference", {}).get("x", 0.5 if "bins" in options else mean)
+    base = pd.DataFrame({"x": [x], "years": frame.years.mean(), AWKWARD: "a"})
+    for column, at in {"x": [0.5, 5, np.nan, 3], AWKWARD: [AWKWARD, "a"]}.items():
+        ratios = model.predict(pd.concat([base] * len(at)).assign(**{column: at})) / model.predict(base)
+        found = effects(model, column, at).effect
+        # Levels that are all shrunk are measured from a typical one.
+        np.testing.assert_allclose(
+            found / (found[1] if "l1" in options and len(at) == 2 else 1), ratios, rtol=1e-9
+        )
+    whole = effects(model, "x")
+    assert whole.weight.sum() == pytest.approx(ROWS) and whole.weight.iloc[-1] == pytest.approx(100)
+    assert whole.low.isna().all() if "l1" in options else (whole.low <= whole.high).all()
+
+
+def test_whole_numbers_and_dates_have_the_weight_of_each_value(frame):
+    days = pd.Timestamp("2024-02-27") + pd.to_timedelta(np.arange(ROWS) % 5, "D")
+    frame = frame.assign(x=frame.x.round(), day=days)
+    model = descend.fit(frame, "y", weight="years", spline="x", loss="squared")
+    found = effects(model, "x").set_index("value")
+    np.testing.assert_allclose(found.weight, frame.groupby("x").years.sum()[found.index])
+    assert found.effect @ found.weight == pytest.approx(0, abs=1e-6)
+    assert effects(model, "day").value[2] == "2024-02-29"
+    assert (
+        effects(model, "day", [days[2], "2024-02-29"]).effect.tolist()
+        == [effects(model, "day").effect[2]] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("column", "at", "why"),
+    [("y", None, "no term for 'y'"), ("x", ["high"], "no value of 'x'"), (AWKWARD, "b", "no level 'b'")],
+)
+def test_what_the_model_does_not_have_is_refused(frame, column, at, why):
+    with pytest.raises(ValueError, match=why):
+        descend.fit(frame, exposure="years").effects(column, at)
+
+
+def test_a_plot_has_the_effects_their_band_and_the_weights(frame):
+    model = descend.fit(frame, exposure="years", spline="x")
+    curve, levels = (model.effects(name).plot(Figure().subplots()).axes[0] for name in ("x", AWKWARD))
+    table = effects(model, "x")
+    np.testing.assert_allclose(curve.lines[0].get_xydata(), table[["value", "effect"]])
+    assert curve.collections[0].get_paths()[0].vertices[:, 1].max() == table.high.max()
+    areas = np.array([bar.get_width() * bar.get_height() for bar in curve.patches])
+    np.testing.assert_allclose(areas / areas.sum(), table.weight / table.weight.sum())
+    assert AWKWARD in [label.get_text() for label in levels.get_xticklabels()]
+
+
+def test_the_command_and_the_report_give_the_same_effects(frame, tmp_path):
+    files = {"report": tmp_path / "r.html", "output": tmp_path / "model"}
+    model = descend.fit(frame, exposure="years", spline="x", **files)
+
+    def show(*options):
+        return CliRunner().invoke(app, ["show", str(files["output"]), *options]).stdout
+
+    page = html.unescape(files["report"].read_text())
+    assert str(model.effects(AWKWARD)) in show() and show("--effects", "x") == f"{model.effects('x')}\n"
+    assert all(f">{cell}</td>" in page for cell in str(model.effects(AWKWARD)).splitlines()[1].split())
+    assert "Measured from a." in page and "spline(x, " not in show() + page
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(show("--effects", "x", "--csv"))), effects(model, "x")
+    )
+
+
+def test_the_calibration_has_the_right_figures(frame, tmp_path, monkeypatch):
+    views = []
+    monkeypatch.setattr(fitting, "write_report", lambda *arguments: views.append(arguments[-1]))
+    descend.fit(frame, exposure="years", spline="x", validate=frame, report=tmp_path / "r.html")
+    calibration = views[0].charts[0].lines[0].curve
     assert len(calibration.x) == 10
     np.testing.assert_allclose(calibration.mean, calibration.x, rtol=0.1)
     assert calibration.mean.mean() == pytest.approx(frame.y.sum() / frame.years.sum(), rel=0.01)
@@ -54,8 +161,3 @@ def test_the_page_shows_the_model_and_text_stays_text(frame, tmp_path, options, 
     page = (tmp_path / "r.html").read_text()
     assert "<script" not in page and f"{AWKWARD}={AWKWARD}" in html.unescape(page)
     assert all(words in page for words in ("Largest effects", "Effect of x", "Held-out 60 rows", title))
-
-
-def test_the_page_names_the_baselines(frame, tmp_path):
-    descend.fit(frame, bins={"x": [2, 4]}, l2=0, loss="poisson", report=tmp_path / "r.html")
-    assert f"Levels are measured from x<2, {AWKWARD}=a" in html.unescape((tmp_path / "r.html").read_text())

@@ -48,3 +48,37 @@ def test_any_hessian_gives_the_errors_of_the_whole_inverse(frame, kind, monkeypa
         found = (clustered if name == "cluster" else plain).summary(name).to_dict()["std_error"]
         # Without a factor, the levels' degrees of freedom are approximate.
         np.testing.assert_allclose(found[:3], expected, rtol=1e-3 if kind == "HessianOperator" else 1e-6)
+
+
+@pytest.mark.parametrize("has_slopes", [True, False])
+def test_random_levels_have_the_intervals_of_the_mixed_model_equations(
+    frame, has_slopes, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(sandwich, "MOST_SLOPES", np.inf if has_slopes else 0)
+    frame["y"] += np.sin(frame.site)
+    descend.fit(frame, "y", random=["level", "site"]).save(tmp_path / "model")
+    model = descend.load_model(tmp_path / "model")
+    levels, sites = pd.get_dummies(frame.level), pd.get_dummies(frame.site)
+    X = np.c_[np.ones(ROWS), frame[["a", "b"]], sites, levels].astype(float)
+    noise, priors = model.variances["residual"], [model.variances[name] for name in ("site", "level")]
+    covariance = np.linalg.inv(X.T @ X / noise + np.diag(1 / np.repeat([np.inf, *priors], [3, 30, LEVELS])))
+    np.testing.assert_allclose(model.cov(), covariance[:3, :3], rtol=1e-2, atol=1e-7)
+
+    effects = pd.DataFrame(model.effects("level", at=levels.columns).to_dict())
+    assert (effects.weight == ROWS / LEVELS).all()
+    np.testing.assert_allclose(
+        effects.high - effects.effect, 1.97 * covariance.diagonal()[33:] ** 0.5, rtol=0.01
+    )
+
+    def spread(rows, **options):
+        return np.diff(model.predict_interval(rows, **options), axis=0)[0] / 2
+
+    # Student's t, with the degrees of freedom of 30 sites or more, lies between these.
+    multiples = spread(frame) / np.sqrt(np.vecdot(X @ covariance, X))
+    assert multiples.min() > 1.96 and multiples.max() < (2.06 if has_slopes else 2.3)
+    with pytest.warns(UserWarning, match="never seen"):
+        found = spread(frame.assign(level="new"), kind="observation")
+    known = np.vecdot(X[:, :33] @ covariance[:33, :33], X[:, :33])
+    np.testing.assert_allclose(found, 2.0 * np.sqrt(known + priors[1] + noise), rtol=0.025)
+    with pytest.raises(ValueError, match="no test of 'site'"):
+        model.test("site")

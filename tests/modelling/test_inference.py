@@ -208,3 +208,96 @@ def test_clusters_that_differ_in_case_alone_are_merged_aloud_unless_declared(dec
     ):
         model = descend.fit(frame.assign(firm=keys.astype("category") if declared else keys), cluster="firm")
     assert model.inference.clusters == (40 if declared else 20)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "gamma"])
+@pytest.mark.parametrize("cov", ["model", "robust", "cluster"])
+def test_covariances_and_joint_tests_are_those_of_statsmodels_also_once_saved(loss, cov, tmp_path):
+    frame = table(loss).drop(columns=["w", "o"])
+    grouping = {"cluster": "firm"} if cov == "cluster" else {"drop": "firm"}
+    descend.fit(frame, "y", loss=loss, interact=[("area", "age")], **grouping).save(tmp_path / "model")
+    model, X = descend.load_model(tmp_path / "model"), design(frame)
+    X = X.assign(**{f"area={a}:age": X[f"area={a}"] * X.age for a in ("a1", "a10")})
+    options = {
+        "model": {},
+        "robust": {"cov_type": "HC0"},
+        "cluster": {"cov_type": "cluster", "cov_kwds": {"groups": frame.firm}},
+    }[cov]
+    use_t = loss != "logistic" or cov == "cluster"
+    theirs = sm.GLM(frame.y, X, FAMILIES[loss]).fit(tol=1e-13, use_t=use_t, **options)
+    terms = model.summary(cov).to_dict()["term"]
+    np.testing.assert_allclose(model.cov(cov), theirs.cov_params().loc[terms, terms], rtol=1e-4)
+
+    for name, part in {"area": "area", "age": "age", "income": "income", "area:age": ":"}.items():
+        restrictions = np.eye(X.shape[1])[X.columns.str.contains(part)]
+        statistic = theirs.wald_test(restrictions, use_f=False, scalar=True).statistic
+        p_value = theirs.wald_test(restrictions, scalar=True).pvalue
+        assert model.test(name, cov) == pytest.approx((statistic, len(restrictions), p_value), rel=1e-3)
+
+
+def test_the_covariance_has_the_errors_of_the_summary_and_no_others():
+    frame = table("poisson")[["age", "income", "area", "y"]]
+    model = descend.fit(
+        frame.assign(y=frame.y**2, months=12 * frame.age), "y", loss="poisson", spline="income"
+    )
+    assert "the larger of" in str(model.summary())
+    np.testing.assert_allclose(np.sqrt(model.cov().diagonal()), errors(model.summary()))
+    assert set(errors(model.summary()).isna().loc[lambda own: own].index) == {"months", "spline(income)"}
+
+
+@pytest.mark.parametrize("loss", FAMILIES)
+def test_intervals_for_means_are_those_of_statsmodels(loss):
+    frame = table(loss).drop(columns="firm")
+    model = descend.fit(frame, "y", loss=loss, offset="o", drop="w")
+    glm = sm.GLM(frame.y, design(frame), FAMILIES[loss], offset=frame.o)
+    theirs = glm.fit(tol=1e-13, use_t=model.loss.dispersed)
+    margins = theirs.t_test(design(frame)).conf_int(0.2) + frame[["o"]].to_numpy()
+    if "the larger of" in str(model.summary()):  # these counts are overdispersed
+        assert (np.diff(np.log(model.predict_interval(frame, 0.8)), axis=0) > np.diff(margins).T).all()
+    else:
+        expected = FAMILIES[loss].link.inverse(margins)
+        np.testing.assert_allclose(np.transpose(model.predict_interval(frame, 0.8)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_intervals_for_observations_are_those_of_statsmodels(intercept):
+    frame = table("squared")[["age", "income", "w", "y"]]
+    X = frame[["age", "income"]].assign(**{"one": 1.0} if intercept else {})
+    model, theirs = descend.fit(frame, weight="w", intercept=intercept), sm.WLS(frame.y, X, frame.w).fit()
+    for rows, weights in ((frame, frame.w.to_numpy()), (frame.drop(columns="w"), 1.0)):
+        found = np.transpose(model.predict_interval(rows, kind="observation"))
+        np.testing.assert_allclose(
+            found, theirs.get_prediction(X, weights=weights).conf_int(obs=True), atol=1e-5
+        )
+
+
+@pytest.mark.parametrize(
+    ("options", "ask", "why"),
+    [
+        ({"l1": 0.01}, lambda model, rows: model.cov(), "l1 chose the terms"),
+        ({"l2": 0.01}, lambda model, rows: model.test("area"), "l2 shrinks every term"),
+        ({"l2": 0.01, "unpenalised": "age"}, lambda model, rows: model.test("area"), "is shrunk"),
+        ({"l2": 0.01, "unpenalised": "age"}, lambda model, rows: model.predict_interval(rows), "is shrunk"),
+        ({"target": "area"}, lambda model, rows: model.predict_interval(rows), "one for each class"),
+        ({}, lambda model, rows: model.test("aera"), "did you mean 'area'"),
+        ({}, lambda model, rows: model.predict_interval(rows, 95), "between 0 and 1"),
+        ({}, lambda model, rows: model.predict_interval(rows, kind="new"), "'mean' or 'observation'"),
+        (
+            {"loss": "huber:1"},
+            lambda model, rows: model.predict_interval(rows, kind="observation"),
+            "least sq",
+        ),
+    ],
+)
+def test_what_a_model_cannot_give_is_refused_with_the_reason(options, ask, why):
+    frame = table("squared")[["age", "income", "area", "y"]]
+    with pytest.raises(ValueError, match=why):
+        ask(descend.fit(frame, **options), frame)
+
+
+def test_rows_of_a_separated_level_have_no_interval_and_the_others_do():
+    frame = table("poisson")[["age", "area", "y"]]
+    frame = pd.concat([frame, frame[:3].assign(area="rare", y=0.0)])
+    with pytest.warns(UserWarning, match="no interval for 3 rows"):
+        low, _ = descend.fit(frame, loss="poisson").predict_interval(frame)
+    assert (np.isnan(low) == (frame.area == "rare")).all()

@@ -165,6 +165,30 @@ def test_parts_that_do_not_fit_together_are_refused(saved, changes, arrays):
         descend.load_model(rewrite(saved(), lambda header: header.update(changes), **arrays))
 
 
+@pytest.mark.parametrize(
+    ("changes", "arrays"),
+    [
+        ({"covered": [0, 0]}, {}),
+        ({"covered": [0, 122]}, {}),
+        ({"inflation": {"model": [1, 1]}}, {}),
+        ({"prior_precisions": [0]}, {}),
+        ({"unseen": {"level": -1}}, {}),
+        ({}, {"covariance_model": np.ones((1, 4))}),
+        ({}, {"covariance_robust": -np.ones((1, 3))}),
+        ({}, {"level_variances": np.ones((120, 2))}),
+        ({}, {"level_variances": np.full((120, 3), np.nan)}),
+        ({}, {"totals": np.zeros(122)}),
+        ({}, {"histograms": np.ones(3)}),
+    ],
+)
+def test_covariances_and_weights_that_do_not_fit_the_model_are_refused(tmp_path, changes, arrays):
+    x, y = np.random.default_rng(0).normal(size=(2, 240))
+    descend.fit({"x": x, "level": np.arange(240) // 2, "y": y}, random="level").save(path := tmp_path / "m")
+    assert descend.load_model(rewrite(path)).level_variances.shape == (120, 3)
+    with pytest.raises(ValueError, match="not a descend model"):
+        descend.load_model(rewrite(path, lambda header: header["inference"].update(changes), **arrays))
+
+
 def test_the_size_limit_counts_unpacked_bytes(saved, monkeypatch):
     path = rewrite(saved(), compression=zipfile.ZIP_DEFLATED, padding=np.zeros(10**5))
     monkeypatch.setattr(archive, "MAX_BYTES", 10**5)

@@ -103,6 +103,17 @@ def test_a_curve_and_its_interaction_predict_as_they_did(tmp_path):
         np.testing.assert_allclose(predictions(path, MODELS / "rows.csv")[:4], expected, rtol=1e-13)
 
 
+@pytest.mark.parametrize("name", ["habits-1", "habits-2"])
+def test_an_earlier_model_has_effects_and_says_why_it_has_no_covariance(name):
+    model = descend.load_model(MODELS / f"{name}.model")
+    effects = pd.DataFrame(model.effects("kind").to_dict())
+    assert effects.effect.notna().all() and effects[["low", "high", "weight"]].isna().all(axis=None)
+    assert ("std error" in str(model.summary())) == (name == "habits-2")
+    for ask in (model.cov, lambda: model.test("kind"), lambda: model.predict_interval(MODELS / "habits.csv")):
+        with pytest.raises(ValueError, match=r"an earlier version saved .* fit it again"):
+            ask()
+
+
 def test_format_1_keeps_its_decimal_comma_in_a_comma_separated_file(tmp_path):
     found = []
     for weight in ('"12,125"', "12.125", '"12,1250"'):

@@ -1,170 +1,167 @@
-"""What a report shows of a model: its largest effects, its curves, and its calibration."""
+"""What one column does to a model's predictions, measured from its baseline."""
 
-import itertools
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from descend.files.examples import Examples
 from descend.files.tables.spelling import DATE
-from descend.files.wording import listing, printable
+from descend.files.wording import printable
+from descend.modelling.axes import Axis, axis_of
 from descend.modelling.design.interactions import Interaction
-from descend.modelling.design.numeric import quantity_name
-from descend.modelling.design.splines import Spline
 from descend.modelling.design.table import TableDesign
-from descend.modelling.design.term import BASELINE
-from descend.modelling.inference.errors import largest_errors
-from descend.modelling.predictor import Design, Predictor
-from descend.modelling.summary import ModelSummary, critical_value, figure, ratio
+from descend.modelling.inference.covariance import Covariance, critical_value
+from descend.modelling.predictor import Predictor
+from descend.modelling.summary import aligned, figure, ratio
 from descend.report.charts import Chart
 from descend.report.curves import Curve, Line, colour
-from descend.report.effects import Effect, ModelView
+from descend.report.drawing import plot
 
-EFFECTS, CURVES, CURVE_POINTS, PATH_LINES, CALIBRATION_GROUPS = 15, 12, 200, 8, 10
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Beyond these, a table prints and a plot shows only the heaviest levels, and a plot only the first classes.
+MOST_PRINTED, MOST_PLOTTED, MOST_CLASSES = 200, 30, 12
 DAYS_A_YEAR = 365.2425
-SCALES = {"identity": "the margin", "log": "the log of the mean", "logit": "the log odds"}
+SCALES = {"identity": "difference", "log": "ratio", "logit": "odds ratio"}
 
 
-def model_view(
-    model: Predictor,
-    covariances: Mapping[str, list[np.ndarray]],
-    held_out: Examples | None,
-    tuning: list[Chart],
-) -> ModelView:
-    """`tuning` shows how the penalty was chosen."""
-    summary = ModelSummary(model, None)
-    charts = list(itertools.islice(_curves(summary, covariances.get(summary.kind, [])), CURVES))
-    if held_out is not None:
-        charts += _calibration(model, held_out)
-    names = model.class_names
-    modelled = [f"the modelled class is {names[1]}"] if names and model.coef.ndim == 1 else []
-    scores = [note for note in model.notes if note.startswith(("cross-validation", "held-out"))]
-    remarks = [
-        printable(line) for line in modelled + _baselines(model.preparation) + summary.remarks() + scores
-    ]
-    return ModelView(list(_effects(summary)), charts + tuning, remarks)
+@dataclass(frozen=True, eq=False, repr=False)
+class Effects:
+    """One column's effect at each of some values, with its 95% interval. It prints as a table."""
 
+    model: Predictor
+    axis: Axis
+    margins: np.ndarray  # the change in each output's margin, in a row for each value
+    reach: np.ndarray  # of its interval, to either side
+    remarks: list[str]
 
-def _baselines(design: Design) -> list[str]:
-    """A level's effect cannot be read without the level that it is measured from."""
-    encoders = design.encoders if isinstance(design, TableDesign) else []
-    names = [own.feature_name(BASELINE) for own in encoders if BASELINE in own.listed()]
-    return [f"levels are measured from {listing(names, EFFECTS)}"] if names else []
+    def to_dict(self) -> dict[str, list[Any]]:
+        """The columns `value`, `effect`, `low`, `high` and `weight`, with NaN for what is unknown.
 
+        `weight` is that of the training rows in a level, or nearest to a number; with an exposure, it is
+        their exposure. A model with coefficients for each class also has the column `class`.
+        """
+        names = self.model.class_names if self.model.coef.ndim == 2 else []
+        outputs = self.margins.shape[1]
+        effect, low, high = (self._scaled(own).ravel().tolist() for own in self._ends())
+        return {
+            "value": [value for value in self.axis.values for _ in range(outputs)],
+            "effect": effect,
+            "low": low,
+            "high": high,
+            "weight": np.repeat(self.axis.weights, outputs).tolist(),
+        } | ({"class": names * len(self.margins)} if names else {})
 
-def _effects(summary: ModelSummary) -> Iterator[Effect]:
-    """A spline's coefficients mean little one by one, so they are left to its curve."""
-    model, design = summary.model, summary.model.preparation
-    plain: np.ndarray | bool = True
-    if isinstance(design, TableDesign):
-        factors = ((t.first, t.second) if isinstance(t, Interaction) else (t,) for t in design.terms)
-        curved = [any(isinstance(factor, Spline) for factor in own) for own in factors]
-        plain = ~np.repeat(curved, np.diff(design.starts))
-    units = 1 / design.to_original_units.diagonal()
-    for feature, output in summary.largest(EFFECTS, plain):
-        row = summary.row(feature, output)
-        cells = {"Coefficient": figure(row.coef)}
-        if model.inference.errors:
-            cells["95% interval"] = "" if np.isnan(row.low) else f"{figure(row.low)} to {figure(row.high)}"
-        if model.loss.link != "identity":
-            cells["exp(coef)"] = ratio(row.coef)
-        term = row.term if row.output is None else f"{row.term}, for {row.output}"
-        yield Effect(printable(term), cells, *(units[feature] * own for own in (row.coef, row.low, row.high)))
+    def plot(self, axes: "Axes | None" = None) -> "Figure":
+        """The effects with their intervals, above bars for the weights. Of many levels, the heaviest."""
+        return plot(self.chart(), axes)
 
+    def __repr__(self) -> str:
+        shown = self.heaviest(MOST_PRINTED)
+        table = aligned(shown.cells(), 1 + (self.model.coef.ndim == 2))
+        return printable("\n".join([table, *shown.remarks]))
 
-def _curves(summary: ModelSummary, covariances: list[np.ndarray]) -> Iterator[Chart]:
-    model, design = summary.model, summary.model.preparation
-    if not isinstance(design, TableDesign):
-        return
-    outputs = model.class_names if model.coef.ndim == 2 else ["effect"]
-    for spline, first in zip(design.terms, design.starts, strict=False):
-        if isinstance(spline, Spline):
-            own = slice(first, first + spline.functions)
-            coef = dict(zip(outputs[:CURVES], np.atleast_2d(model.coef)[:, own], strict=False))
-            rows = [summary.row(feature) for feature in range(own.start, own.stop)]
-            bands = []
-            if not np.isnan([row.std_error for row in rows]).any():
-                multiple = critical_value(min(row.degrees for row in rows))
-                places = np.searchsorted(model.inference.covered or [], range(own.start, own.stop))
-                bands = [multiple**2 * covariance[np.ix_(places, places)] for covariance in covariances]
-            chart = _curve(spline, coef, bands, model.loss.link)
-            if any(spline.column in pair for pair in design.interactions):
-                chart = replace(chart, caption=f"{chart.caption} Its interactions come on top of this.")
-            yield chart
+    def _ends(self) -> list[np.ndarray]:
+        return [self.margins, self.margins - self.reach[:, None], self.margins + self.reach[:, None]]
 
+    @np.errstate(over="ignore")
+    def _scaled(self, margins: np.ndarray) -> np.ndarray:
+        return margins if self.model.loss.link == "identity" else np.exp(margins)
 
-def _curve(spline: Spline, coef: Mapping[str, np.ndarray], bands: list[np.ndarray], link: str) -> Chart:
-    """`coef` has the spline's own coefficients, for each line, and `bands` their covariances at 95%."""
-    x = np.linspace(*spline.training_range, CURVE_POINTS)
-    contrasts = spline.basis(x) - spline.basis(np.array([spline.fill]))
-    caption, reach = "The change from the column's mean.", 0 * x
-    if bands:
-        reach = largest_errors(contrasts, bands)
-        caption += " The band is its 95% interval."
-    is_date = spline.unit == DATE
-    name = printable(quantity_name(spline.column, "" if is_date else spline.unit, spline.logged))
-    x = 1970 + x / DAYS_A_YEAR if is_date else x
-    lines = []
-    for k, (label, own) in enumerate(coef.items()):
-        y = contrasts @ own
-        lines.append(Line(printable(label), colour(k), Curve(x, y, y - reach, y + reach)))
-    return Chart(f"Effect of {name}", caption, name, f"change in {SCALES[link]}", lines, log_y=False)
+    def heaviest(self, count: int) -> "Effects":
+        """With at most so many levels. Numbers all stay."""
+        if self.axis.numbers is not None or len(self.margins) <= count:
+            return self
+        kept = np.sort(np.argsort(-self.axis.weights, kind="stable")[:count])
+        remark = f"these are the {count} heaviest of {len(self.margins):,}"
+        return replace(self._at(kept), remarks=[*self.remarks, remark])
 
+    def _at(self, kept: np.ndarray) -> "Effects":
+        return replace(self, axis=self.axis.take(kept), margins=self.margins[kept], reach=self.reach[kept])
 
-def path_chart(design: Design, strengths: np.ndarray, coef: np.ndarray, chosen: float) -> Chart:
-    """`coef` has a row for each of the falling `strengths`."""
-    sizes = np.abs(coef[np.abs(strengths - chosen).argmin()])
-    largest = np.argsort(-sizes, kind="stable")[: min(PATH_LINES, np.count_nonzero(sizes))]
-    lines = [
-        Line(
-            printable(design.feature_name(j)),
-            colour(k),
-            Curve.over(strengths[::-1], coef[None, ::-1, j]),
+    def cells(self) -> list[list[str]]:
+        """The headings, and then each row, as text."""
+        table, link = self.to_dict(), self.model.loss.link
+        columns = {self.axis.encoder.column: [_text(value) for value in table["value"]]}
+        headings, texts = list(columns), list(columns.values())
+        if "class" in table:
+            headings, texts = [*headings, "class"], [*texts, table["class"]]
+        for heading, margins in zip((SCALES[link], "95% low", "95% high"), self._ends(), strict=True):
+            if not np.isnan(margins).all():
+                headings.append(heading)
+                texts.append([(figure if link == "identity" else ratio)(own) for own in margins.flat])
+        if not np.isnan(table["weight"]).all():
+            headings.append("weight")
+            texts.append([f"{own:,.0f}" if own >= 1000 else figure(own, ".4g") for own in table["weight"]])
+        return [headings, *map(list, zip(*texts, strict=True))]
+
+    def chart(self) -> Chart:
+        shown, numbers = self.heaviest(MOST_PLOTTED), self.axis.numbers
+        if numbers is not None:
+            shown = self._at(np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))])
+        axis, link, name = shown.axis, self.model.loss.link, printable(self.axis.encoder.column)
+        logged = getattr(axis.encoder, "logged", False)
+        if axis.numbers is None:
+            x = np.arange(len(axis.values), dtype=float)
+        elif getattr(axis.encoder, "unit", "") == DATE:
+            x = 1970 + axis.numbers / DAYS_A_YEAR
+        else:
+            x = np.exp(axis.numbers) if logged else axis.numbers
+        effect, low, high = (
+            self._scaled(np.where(np.isnan(own), shown.margins, own)).T for own in shown._ends()
         )
-        for k, j in enumerate(largest.tolist())
-    ]
-    caption = f"The largest of the {np.count_nonzero(sizes):,} terms that the chosen l1, at the ring, keeps."
-    return Chart(
-        "Regularisation path",
-        caption,
-        "penalty strength",
-        "coefficient, as standardised",
-        lines,
-        log_x=True,
-        log_y=False,
-        marked_x=chosen,
-    )
-
-
-@np.errstate(all="ignore")
-def _calibration(model: Predictor, rows: Examples) -> list[Chart]:
-    """For a model of means or of probabilities. Each class of each row counts as one prediction."""
-    margins, loss = model.margins(rows), model.loss
-    weights = np.ones(len(margins)) if rows.weights is None else rows.weights
-    if (probabilities := model.probabilities(margins)) is not None:
-        predicted = probabilities[:, 1] if margins.ndim == 1 else probabilities
-        observed = (
-            rows.y == 1 if margins.ndim == rows.y.ndim else rows.y[:, None] == np.arange(margins.shape[1])
+        labels = self.model.class_names if self.model.coef.ndim == 2 else ["effect"]
+        lines = [
+            Line(printable(label), colour(k), Curve(x, effect[k], low[k], high[k]))
+            for k, label in enumerate(labels[:MOST_CLASSES])
+        ]
+        return Chart(
+            f"Effect of {name}",
+            " ".join(f"{remark[0].upper()}{printable(remark[1:])}." for remark in shown.remarks),
+            name,
+            f"{SCALES[link]} {'from' if link == 'identity' else 'to'} the baseline",
+            lines if len(x) else [],
+            log_x=logged,
+            log_y=link != "identity",
+            levels=[printable(_text(value)) for value in axis.values] if axis.numbers is None else (),
+            weights=None if np.isnan(axis.weights).any() else axis.weights,
         )
-        weights = np.repeat(weights, predicted[0].size)
-    elif loss.score != "loss":
-        predicted, observed = loss.predict(margins), rows.y
-        if loss.link == "log" and rows.offset is not None:  # rates, or the curve would only show the exposure
-            exposure = np.exp(rows.offset)
-            predicted, observed, weights = predicted / exposure, observed / exposure, weights * exposure
-    else:
-        return []
-    predicted, observed = predicted.ravel(), observed.ravel()
-    if not weights.sum() > 0:
-        return []
-    shares = np.arange(1, CALIBRATION_GROUPS) / CALIBRATION_GROUPS
-    group = np.searchsorted(np.quantile(predicted, shares, method="inverted_cdf", weights=weights), predicted)
-    mass = np.bincount(group, weights)
-    x, y = ((np.bincount(group, weights * own) / mass)[mass > 0] for own in (predicted, observed))
-    lines = [
-        Line("held-out rows", colour(0), Curve(x, y, y, y)),
-        Line("as predicted", colour(7), Curve(x, x, x, x), "dotted"),
-    ]
-    caption = "Held-out rows in tenths, by their prediction. A calibrated model follows the dotted line."
-    return [Chart("Calibration", caption, "mean predicted", "mean observed", lines, log_y=False)]
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else "(missing)" if np.isnan(value) else f"{value:.6g}"
+
+
+def effects_of(
+    model: Predictor, column: Any, at: Iterable[Any] | None = None, cov: str | None = None
+) -> Effects:
+    """Each column that it interacts with is held at its own baseline."""
+    axis, design = axis_of(model, column, at), model.preparation
+    assert isinstance(design, TableDesign)
+    parts, remarks = [], [f"measured from {axis.baseline_name}"]
+    for term in design.terms:
+        if term is axis.encoder:
+            parts.append(axis.changes(axis.encoder))
+        elif isinstance(term, Interaction) and axis.encoder.column in (term.first.column, term.second.column):
+            is_first = term.first.column == axis.encoder.column
+            own, other = (term.first, term.second) if is_first else (term.second, term.first)
+            partner = axis_of(model, other.column, [])
+            factors = axis.changes(own), partner.baseline_row(other)
+            parts.append(sp.kron(*factors[:: 1 if is_first else -1], "csr"))
+            remarks.append(f"{other.column}, with which it interacts, is at {partner.baseline_name}")
+        else:
+            parts.append(sp.csr_array((len(axis.values), term.features)))
+    contrasts = sp.hstack([*parts, sp.csr_array((len(axis.values), 1))], "csr")
+    margins = contrasts[:, :-1] @ np.atleast_2d(model.coef).T
+
+    covariance = Covariance(model, cov)
+    errors, degrees = covariance.errors(contrasts)
+    # A column that others repeat is held at 0, which is no estimate.
+    errors[(errors == 0) & ((contrasts != 0).sum(axis=1) > 0)] = np.nan
+    if np.isnan(errors).any():
+        remarks.append(str(covariance.refusal("intervals for some of these effects")))
+    return Effects(model, axis, margins, critical_value(degrees) * errors, remarks)

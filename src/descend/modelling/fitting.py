@@ -10,10 +10,10 @@ from descend.files.flags import flag
 from descend.files.output import check_outputs
 from descend.kernels.threads import using_threads
 from descend.modelling.checkpoint import Checkpoint
-from descend.modelling.effects import model_view
 from descend.modelling.inference.errors import Inferred, infer
 from descend.modelling.model import Model
 from descend.modelling.model_file import require_storable, save_model
+from descend.modelling.model_view import model_view
 from descend.modelling.options import Data, Job, Notify, Setup
 from descend.modelling.parts.streaming import in_parts
 from descend.modelling.penalty import penalty_remarks
@@ -21,6 +21,7 @@ from descend.modelling.predictor import Inference
 from descend.modelling.reporting import loss_columns, validation, write_report
 from descend.modelling.training import Training, read_training
 from descend.modelling.tuning import tuned
+from descend.modelling.weights import feature_totals
 from descend.report.charts import Chart
 from descend.solve.compare import minimize_with
 from descend.solve.history import Row
@@ -70,11 +71,19 @@ def fit_model(data: Data, setup: Setup, job: Job, notify: Notify, show: Notify |
         inferred, interrupted = Inferred(Inference(["no standard errors: they were interrupted"])), True
     figures: dict[str, Any] = validation(training, [result], inform)
     remarks = training.penalty_notes() + inferred.figures.remarks + penalty_remarks(setup)
-    model = replace(model, inference=replace(inferred.figures, remarks=remarks), notes=tuple(notes))
+    model = replace(
+        model,
+        inference=replace(inferred.figures, remarks=remarks),
+        notes=tuple(notes),
+        covariances=inferred.covariances,
+        level_variances=inferred.level_variances,
+        totals=feature_totals(training.design, training.problem),
+        histograms=training.histograms,
+    )
     if job.output:
         save_model(model, job.output)
     if job.report and len(result.history["steps"]):
-        view = model_view(model, inferred.covariances, training.held_out, charts)
+        view = model_view(model, training.held_out, charts)
         write_report(job.report, data, training, {result.method.name: [result]}, view)
         progress(f"wrote {job.report}")
     if traffic := getattr(training.problem.data, "traffic", None):

@@ -29,9 +29,10 @@ from descend.modelling.design.row_numbers import check_unrelated, numbers_the_ro
 from descend.modelling.design.summary import Summary, summarise
 from descend.modelling.design.table import TableDesign
 from descend.modelling.options import KEYS, Data, Notify, Setup
-from descend.modelling.predictor import Design
+from descend.modelling.predictor import NO_HISTOGRAMS, Design
 from descend.modelling.reading import check_magnitudes, layout_of, opened, report, rows_with_targets
 from descend.modelling.splitting import check_keys, read_keys, split
+from descend.modelling.weights import histograms_of
 
 TABLE_OPTIONS = (*ROLES, *KEYS, "drop", "numeric", "log", "interact", "group_levels")
 
@@ -47,6 +48,7 @@ class Learnt(NamedTuple):
     rows: int = 0
     held_out: Examples | None = None
     keys: Keys = MappingProxyType({})
+    histograms: np.ndarray = NO_HISTOGRAMS
     # For data in parts: given the classes, what `LinearProblem` takes as X, with the targets inside.
     pieces: Callable[[np.ndarray | None], Any] | None = None
 
@@ -84,7 +86,8 @@ def _from_table(source: Any, setup: Setup, share: float | None, seed: int, notif
             check_unrelated(name, table, recipe.roles.target)
     data = _labelled(design, table, setup, notify)
     held_out = None if held_table is None else _labelled(design, held_table, setup, notify)
-    return learnt._replace(data=data, held_out=held_out, keys=table.keys)
+    histograms = histograms_of(design, table, data)
+    return learnt._replace(data=data, held_out=held_out, keys=table.keys, histograms=histograms)
 
 
 def training_table(source: Source, recipe: Recipe, seen: Mapping[str, Summary], notify: Notify) -> Table:

@@ -12,7 +12,12 @@ from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.output import check_output
 from descend.files.wording import printable
+from descend.modelling.axes import position_of
 from descend.modelling.design.table import TableDesign
+from descend.modelling.effects import Effects, effects_of
+from descend.modelling.inference.covariance import Covariance
+from descend.modelling.inference.intervals import prediction_interval
+from descend.modelling.inference.wald import WaldTest, wald_test
 from descend.modelling.keywords import as_warnings
 from descend.modelling.model_file import read_model, save_model
 from descend.modelling.options import Notify, Reading
@@ -72,6 +77,46 @@ class Model(Predictor):
             the data contradict it. After a fit with `cluster`, robust errors are by cluster, and the default.
         """
         return ModelSummary(self, cov)
+
+    def cov(self, cov: str | None = None) -> np.ndarray:
+        """The covariance of the terms of `summary(cov).to_dict()`, in their order and original units.
+
+        A term without a standard error has NaN in its row and column.
+        """
+        return ModelSummary(self, cov).covariance_matrix()
+
+    def test(self, column: str, cov: str | None = None) -> WaldTest:
+        """The Wald test that a column has no effect, alone or in its interactions. "a:b" tests that alone.
+
+        A curve is tested in as many directions as it has effective degrees of freedom (Wood, 2013).
+        """
+        position, design = position_of(self, column, pairs=True), self.preparation
+        assert isinstance(design, TableDesign)
+        origins = [*([] for _ in design.encoders), *design.interactions]
+        tested = [k == position or str(column) in pair for k, pair in enumerate(origins)]
+        features = np.flatnonzero(np.repeat(tested, np.diff(design.starts)))
+        covariance = Covariance(self, cov)
+        if str(column) in self.inference.unseen or not (found := wald_test(covariance, features)):
+            raise covariance.refusal(f"test of {column!r}")
+        return found
+
+    def effects(self, column: str, at: Any = None) -> Effects:
+        """A column's effects, as ratios to its baseline under a log or logit link, and else as differences.
+
+        at: the numbers, dates or levels to give them at. By default, those of training.
+        """
+        return effects_of(self, column, at)
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, kind: str = "mean"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The low and the high end for each row, with the summary's default errors.
+
+        kind: "mean" bounds what `predict` estimates or, for two classes, the probability of the second.
+            "observation", for least squares, bounds a new target.
+        """
+        with as_warnings() as notify:
+            return prediction_interval(self, self._prepared(X, notify), level, kind, notify)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `load_model` and the command line open."""

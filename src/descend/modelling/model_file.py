@@ -1,6 +1,7 @@
 """Save and load a model. Nothing in the file is trusted, and nothing in it is run."""
 
 import itertools
+import math
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +16,7 @@ from descend.losses.custom_loss import Loss
 from descend.losses.named import named_loss
 from descend.modelling.design.libsvm import LibsvmLayout
 from descend.modelling.design.table import TableDesign
-from descend.modelling.predictor import ERROR_KINDS, NOT_INFERRED, FitRecord, Inference, Predictor
+from descend.modelling.predictor import ERROR_KINDS, NOT_INFERRED, Design, FitRecord, Inference, Predictor
 
 FORMAT = "descend model"
 VERSION = 3
@@ -65,6 +66,10 @@ def save_model(model: Predictor, path: Path) -> None:
     arrays = {"coef": np.asarray(model.coef, "<f8"), "intercept": np.asarray(model.intercept, "<f8")}
     if isinstance(layout, LibsvmLayout) and layout.columns is not None:
         arrays["columns"] = np.asarray(layout.columns, "<i4")
+    upper = np.triu_indices(len(model.inference.prior_precisions))
+    arrays |= {f"covariance_{kind}": stack[:, *upper] for kind, stack in model.covariances.items()}
+    optional = {name: getattr(model, name) for name in ("level_variances", "totals", "histograms")}
+    arrays |= {name: np.asarray(own, "<f8") for name, own in optional.items() if own is not None and own.size}
     write_archive(path, msgspec.to_builtins(header), arrays)
 
 
@@ -113,13 +118,53 @@ def _decode(header: _Header, members: dict[str, bytes]) -> Predictor:
         shapes.append((len(classes),))
     require(intercept.shape in shapes, "intercept")
     require(coef.shape == (*intercept.shape, layout.features), "coef")
-    covered = range(coef.size + 1) if header.inference.covered is None else header.inference.covered
-    require((np.diff(covered, prepend=-1, append=coef.size + 1) > 0).all(), "covered")
-    for name, kinds in (("errors", header.inference.errors), ("degrees", header.inference.degrees)):
-        require(all(len(own) == len(covered) and coef.ndim == 1 for own in kinds.values()), name)
-        require(set(kinds) <= set(ERROR_KINDS), name)
     records = header.fit, header.inference, header.notes, header.variances
-    return Predictor(loss, coef, intercept, classes, layout, *records)
+    arrays = _decode_errors(header.inference, coef, members) | _decode_weights(layout, members)
+    return Predictor(loss, coef, intercept, classes, layout, *records, **arrays)
+
+
+def _decode_errors(found: Inference, coef: np.ndarray, members: dict[str, bytes]) -> dict[str, Any]:
+    """Formats 1 and 2 have errors for all features, and no covariances."""
+    side = coef.size + 1 if found.covered is None else len(found.covered)
+    require((np.diff(found.covered or [], prepend=-1, append=coef.size + 1) > 0).all(), "covered")
+    for name in ("errors", "degrees", "inflation"):
+        kinds = getattr(found, name)
+        require(all(len(own) == side > 0 and coef.ndim == 1 for own in kinds.values()), name)
+        require(set(kinds) <= set(ERROR_KINDS), name)
+    if not found.inflation:
+        return {}
+    require(
+        set(found.inflation) == set(found.errors) and {"model", "larger"} & set(found.errors), "inflation"
+    )
+    require(len(found.prior_precisions) == side, "prior_precisions")
+    covariances = {kind: _unpacked(members, f"covariance_{kind}", side) for kind in found.errors}
+    if "level_variances.npy" not in members:
+        return {"covariances": covariances}
+    levels, others = _finite_array(members, "level_variances", "<f8"), coef.size + 1 - side
+    require(
+        levels.shape in ((others, 1), (others, 1 + side)) and (levels[:, 0] >= 0).all(), "level_variances"
+    )
+    return {"covariances": covariances, "level_variances": levels}
+
+
+def _unpacked(members: dict[str, bytes], name: str, side: int) -> np.ndarray:
+    """One or two symmetric matrices, from the rows of their upper triangles."""
+    packed = _finite_array(members, name, "<f8")
+    require(packed.shape in ((1, math.comb(side + 1, 2)), (2, math.comb(side + 1, 2))), name)
+    stack, (rows, columns) = np.empty((len(packed), side, side)), np.triu_indices(side)
+    stack[:, rows, columns] = stack[:, columns, rows] = packed
+    require((np.einsum("kjj->kj", stack) >= 0).all(), name)
+    return stack
+
+
+def _decode_weights(layout: Design, members: dict[str, bytes]) -> dict[str, Any]:
+    names = [name for name in ("totals", "histograms") if f"{name}.npy" in members]
+    arrays = {name: _finite_array(members, name, "<f8") for name in names}
+    if (totals := arrays.get("totals")) is not None:
+        require(totals.shape == (layout.features + 1,) and totals[-1] > 0, "totals")
+    if (histograms := arrays.get("histograms")) is not None:
+        require(histograms.shape[1:] == (3,) and (histograms[:, 2] >= 0).all(), "histograms")
+    return arrays
 
 
 def _decode_classes(labels: list[Any]) -> np.ndarray:

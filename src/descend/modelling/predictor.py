@@ -50,13 +50,20 @@ class Inference:
     deviance: float | None = None
     dispersion: float | None = None
     aic: float | None = None
-    # Likewise the degrees of freedom, for the kinds whose intervals are from Student's t and not the normal.
+    # Likewise the degrees of freedom, where intervals are from Student's t and not the normal.
     degrees: dict[str, list[Annotated[float, Meta(gt=0)] | None]] = field(default_factory=dict)
     clusters: int | None = None
     # The features that have errors, rising, with their number standing for the intercept. None is for all.
     covered: list[Annotated[int, Meta(ge=0, lt=2**31)]] | None = None
+    # Like `errors`: what few clusters multiply an error by. It is None where no interval may rest on it.
+    inflation: dict[str, list[Annotated[float, Meta(ge=1)] | None]] = field(default_factory=dict)
+    prior_precisions: list[Annotated[float, Meta(ge=0)]] = field(default_factory=list)  # of the covered
+    edf: dict[str, float] = field(default_factory=dict)  # each curve's effective degrees of freedom
+    # For each column of random or shrunk levels, the variance of a new level's effect.
+    unseen: dict[str, Annotated[float, Meta(ge=0)]] = field(default_factory=dict)
 
 
+NO_HISTOGRAMS = np.empty((0, 3))
 NOT_INFERRED = Inference(["no standard errors: an earlier version saved this model, so fit it again"])
 
 
@@ -75,6 +82,12 @@ class Predictor:
     inference: Inference = NOT_INFERRED
     notes: tuple[str, ...] = ()  # on what was read, and what was chosen
     variances: dict[str, float] = field(default_factory=dict)  # of each random column, and the "residual"
+    # For each kind of error, a stack of covariances of the covered features. The largest variance counts.
+    covariances: dict[str, np.ndarray] = field(default_factory=dict)
+    # For each other feature: its variance given the covered ones and, if there is room, its slopes on them.
+    level_variances: np.ndarray | None = None
+    totals: np.ndarray | None = None  # see weights.py, as for the histograms
+    histograms: np.ndarray = field(default_factory=NO_HISTOGRAMS.copy)
 
     @property
     def class_names(self) -> list[str]:

@@ -2,85 +2,84 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from descend.files.flags import flag, on_command_line
+from descend.files.flags import on_command_line
 from descend.files.wording import listing, printable
+from descend.losses.deviances import NegativeBinomial
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.term import BASELINE
+from descend.modelling.inference.covariance import Covariance, rescaled
+from descend.modelling.inference.terms import curves_of, unlisted
+from descend.modelling.inference.wald import wald_test
 from descend.modelling.predictor import ERROR_KINDS, Predictor
 from descend.report.verdict import upper_limit
 
 # A model with more coefficients than this prints only its largest.
 MOST_PRINTED, LARGEST_PRINTED = 200, 30
+# In a covariance matrix, which then takes 800 MB.
+MOST_TERMS = 10_000
 
 
 class Row(NamedTuple):
+    """A figure that is not known is NaN, and so is the coefficient of a baseline or a curve."""
+
     term: str
-    coef: float
+    coef: float = math.nan
     std_error: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    p_value: float = math.nan
+    edf: float | None = None  # of a curve
     output: str | None = None  # the class or label, where each has coefficients of its own
-    degrees: float = math.inf  # of freedom
-
-    @property
-    def low(self) -> float:
-        return self.coef - critical_value(self.degrees) * self.std_error
-
-    @property
-    def high(self) -> float:
-        return self.coef + critical_value(self.degrees) * self.std_error
-
-    @property
-    def p_value(self) -> float:
-        from scipy.special import stdtr
-
-        return (
-            2 * float(stdtr(self.degrees, -abs(self.coef) / self.std_error)) if self.std_error else math.nan
-        )
-
-
-def critical_value(degrees: float) -> float:
-    """Of Student's t, for a 95% interval."""
-    from scipy.special import stdtrit
-
-    return float(stdtrit(degrees, 0.975))
+    place: int = -1  # among the covered features
 
 
 class ModelSummary:
     """Each term with its standard error, 95% interval and p-value."""
 
     def __init__(self, model: Predictor, cov: str | None) -> None:
-        self.model, self.kind = model, _kind(model, cov)
-        self._coef = model.in_original_units()
-        self._errors = self._by_feature(model.inference.errors)
-        self._degrees = self._by_feature(model.inference.degrees)
-
-    def _by_feature(self, kinds: dict[str, list[float | None]]) -> np.ndarray:
-        """With NaN for those that are not covered. It is empty if this kind of error has no such figures."""
-        if self.kind not in kinds:
-            return np.empty(0)
-        figures, covered = np.full(self._coef.shape[1], np.nan), self.model.inference.covered
-        figures[slice(None) if covered is None else covered] = np.array(kinds[self.kind], float)
-        return figures
+        self.model, self.covariance = model, Covariance(model, cov)
+        self._coef, self._curves = model.in_original_units(), curves_of(model.preparation)
+        self._places = self.covariance.places(np.arange(self._coef.shape[1]))
 
     def to_dict(self) -> dict[str, list[Any]]:
         """The columns `term`, `coef`, `std_error`, `low`, `high` and `p_value`, with NaN for what is unknown.
 
-        Baselines have no row. A model with coefficients for each class also has the column `class`.
+        Baselines have no row. A curve has one, and adds the column `edf`, for its effective degrees of
+        freedom. A model with coefficients for each class also has the column `class`.
         """
         rows = list(self.rows(baselines=False))
-        names = ("term", "coef", "std_error", "low", "high", "p_value")
-        columns = {name: [getattr(row, name) for row in rows] for name in names}
+        columns = {name: [getattr(row, name) for row in rows] for name in Row._fields[:6]}
+        if self._curves:
+            columns["edf"] = [math.nan if row.edf is None else row.edf for row in rows]
         return columns | ({"class": [row.output for row in rows]} if self.model.coef.ndim == 2 else {})
 
+    def covariance_matrix(self) -> np.ndarray:
+        covariance, covered = self.covariance, self.covariance.covered
+        if covariance.matrices is None:
+            raise covariance.refusal("covariance")
+        places = np.array([row.place for row in self.rows(baselines=False)], int)
+        if len(places) > MOST_TERMS:
+            raise ValueError(f"{len(places):,} terms are too many for a matrix; give their levels as random=")
+        contrasts = self.model.preparation.to_original_units[covered][:, covered]
+        matrix = rescaled(contrasts @ (contrasts @ covariance.matrices[-1]).T, covariance.term_errors)
+        return np.pad((matrix + matrix.T) / 2, (0, 1), constant_values=np.nan)[np.ix_(places, places)]
+
     def row(self, feature: int, output: int = 0, name: str | None = None) -> Row:
-        name = name or self.model.preparation.feature_name(feature)
-        error = float(self._errors[feature]) if len(self._errors) else math.nan
-        degrees = float(self._degrees[feature]) if len(self._degrees) else math.inf
-        return Row(name, float(self._coef[output, feature]), error, self._output(output), degrees)
+        from scipy.special import stdtr, stdtrit
+
+        name, place = name or self.model.preparation.feature_name(feature), int(self._places[feature])
+        row = Row(name, float(self._coef[output, feature]), output=self._output(output), place=place)
+        if place < 0 or math.isnan(error := float(self.covariance.term_errors[place])):
+            return row
+        degrees = self.covariance.degrees[place]
+        reach = float(stdtrit(degrees, 0.975)) * error
+        p_value = 2 * float(stdtr(degrees, -abs(row.coef) / error)) if error else math.nan
+        return row._replace(std_error=error, low=row.coef - reach, high=row.coef + reach, p_value=p_value)
 
     def _output(self, output: int) -> str | None:
         return self.model.class_names[output] if self.model.coef.ndim == 2 else None
@@ -89,17 +88,38 @@ class ModelSummary:
         rows = (self.row(self.model.preparation.features, k, "intercept") for k in range(len(self._coef)))
         return [row for row in rows if row.coef or row.std_error > 0]
 
-    def rows(self, baselines: bool) -> Iterable[Row]:
-        """A baseline's coefficient is NaN."""
+    def rows(self, baselines: bool) -> Iterator[Row]:
         yield from self._intercepts()
-        yield from self._named(self.model.preparation.listed(), baselines)
+        yield from self._listed(None, baselines)
 
-    def _named(self, listed: Iterable[tuple[str, int]], baselines: bool) -> Iterable[Row]:
+    def _listed(self, terms: Iterable[int] | None, baselines: bool) -> Iterator[Row]:
+        """The rows of these terms of a table, or of all."""
+        design = self.model.preparation
+        if not isinstance(design, TableDesign):
+            yield from self._named(design.listed(), baselines)
+            return
+        for position in range(len(design.terms)) if terms is None else terms:
+            listed = design.listed([position])
+            if curve := self._curves.get(position):
+                test = wald_test(self.covariance, curve.features)
+                edf = self.model.inference.edf.get(curve.name, math.nan)
+                yield Row(curve.name, p_value=test.p_value if test else math.nan, edf=edf)
+                listed = (own for own in listed if own[1] > curve.features[-1])
+            yield from self._named(listed, baselines)
+
+    def _named(self, listed: Iterable[tuple[str, int]], baselines: bool) -> Iterator[Row]:
         for name, feature in listed:
             if feature != BASELINE:
                 yield from (self.row(feature, output, name) for output in range(len(self._coef)))
             elif baselines:
-                yield Row(name, math.nan)
+                yield Row(name)
+
+    def single_features(self) -> np.ndarray:
+        """For each feature, whether it has a row of its own. A curve's mean little one by one."""
+        single = ~unlisted(self.model.preparation)
+        for curve in self._curves.values():
+            single[curve.features] = False
+        return single
 
     def largest(self, count: int, among: Any = True) -> list[tuple[int, int]]:
         """The feature and the output of each, ranked as standardised."""
@@ -113,7 +133,7 @@ class ModelSummary:
         rows, omitted = self._printed()
         remarks = omitted + self.remarks()
         parts = [
-            _aligned(list(_facts(self.model).items()), 2),
+            aligned(list(_facts(self.model).items()), 2),
             self._table(rows),
             "\n".join(remarks),
         ]
@@ -125,29 +145,32 @@ class ModelSummary:
         Of a wide model, these are the narrow terms and then the largest coefficients of the rest, so that
         the words of one column do not hide all the other columns.
         """
-        coef, design = self.model.coef, self.model.preparation
-        if coef.size <= MOST_PRINTED:
+        coef, design, rest = self.model.coef, self.model.preparation, self.single_features()
+        if rest.sum() * len(self._coef) <= MOST_PRINTED:
             return list(self.rows(baselines=True)), []
-        rows, whole = self._intercepts()[:LARGEST_PRINTED], np.zeros(design.features, bool)
+        rows = self._intercepts()[:LARGEST_PRINTED]
         if isinstance(design, TableDesign):
-            sizes = np.diff(design.starts)
+            sizes = np.add.reduceat(rest, design.starts[:-1], dtype=int)
             narrow = sizes <= LARGEST_PRINTED
-            if sizes[narrow].sum() * len(self._coef) <= MOST_PRINTED:
-                rows += self._named(design.listed(np.flatnonzero(narrow)), baselines=True)
-                whole = np.repeat(narrow, sizes)
-        largest = self.largest(LARGEST_PRINTED, ~whole)
-        rest = f"the other {np.count_nonzero(~whole) * len(self._coef) - len(largest):,} coefficients"
-        if len(largest) < np.count_nonzero(coef[..., ~whole]):
+            if sizes[narrow].sum() * len(self._coef) > MOST_PRINTED:
+                narrow = np.isin(np.arange(len(sizes)), list(self._curves))
+            rows += self._listed(np.flatnonzero(narrow).tolist(), baselines=True)
+            rest &= ~np.repeat(narrow, np.diff(design.starts))
+        largest = self.largest(LARGEST_PRINTED, rest)
+        others = f"the other {np.count_nonzero(rest) * len(self._coef) - len(largest):,} coefficients"
+        if len(largest) < np.count_nonzero(coef[..., rest]):
             listed = "--csv" if on_command_line.get() else "to_dict()"
-            line = f"{rest} are smaller, as standardised, than the last one here; {listed} has them all"
+            line = f"{others} are smaller, as standardised, than the last one here; {listed} has them all"
         else:
-            line = f"{rest} are 0"
+            line = f"{others} are 0"
         return rows + list(itertools.starmap(self.row, largest)), [line]
 
     def remarks(self) -> list[str]:
         """What stands below the table."""
         found = self.model.inference
         figures = {"residual deviance": found.deviance, "dispersion": found.dispersion, "AIC": found.aic}
+        if isinstance(loss := self.model.loss, NegativeBinomial):
+            figures |= {"dispersion": None, "dispersion alpha": loss.alpha}
         known = ", ".join(f"{name} {value:,.7g}" for name, value in figures.items() if value is not None)
         variances = ", ".join(f"{name} {figure(value)}" for name, value in self.model.variances.items())
         return [
@@ -158,47 +181,41 @@ class ModelSummary:
 
     def _basis(self) -> str:
         """What the errors and intervals rest on."""
-        found = self.model.inference
-        if not len(self._errors):
+        found, kind, degrees = self.model.inference, self.covariance.kind, self.covariance.degrees
+        if not found.errors:
             return ""
-        line = f"standard errors: {ERROR_KINDS[self.kind]}"
-        if self.kind == "cluster" and found.clusters:
+        line = f"standard errors: {ERROR_KINDS[kind]}"
+        if kind == "cluster" and found.clusters:
             line += f", of {found.clusters:,} clusters"
-        if self.kind == "larger" and self.model.loss.link != "identity":
+        if kind == "larger" and self.model.loss.link != "identity":
             line += ", as the target is overdispersed or is no count"
-        if np.isfinite(self._degrees).any():
-            line += f"; t with {round(np.nanmax(self._degrees), 1):,.15g} degrees of freedom"
+        if np.isfinite(degrees).all():
+            line += f"; t with {round(degrees.max(), 1):,.15g} degrees of freedom"
         return line
 
     def _table(self, rows: list[Row]) -> str:
         columns: dict[str, Callable[[Row], str]] = {"term": lambda row: row.term}
         if self.model.coef.ndim == 2:
             columns["class"] = lambda row: row.output or ""
-        words = len(columns)
-        columns["coef"] = lambda row: "baseline" if math.isnan(row.coef) else figure(row.coef, "#.6g")
-        if len(self._errors):
+        words, has_errors = len(columns), bool(self.model.inference.errors)
+        columns["coef"] = _coefficient
+        if has_errors:
             columns["std error"] = lambda row: figure(row.std_error)
             columns["95% low"] = lambda row: figure(row.low)
             columns["95% high"] = lambda row: figure(row.high)
             columns["p"] = lambda row: figure(row.p_value, ".2g")
         if self.model.loss.link != "identity":
             columns["exp(coef)"] = lambda row: ratio(row.coef)
-        return _aligned([list(columns), *([cell(row) for cell in columns.values()] for row in rows)], words)
+            if has_errors:
+                columns["exp(low)"] = lambda row: ratio(row.low)
+                columns["exp(high)"] = lambda row: ratio(row.high)
+        return aligned([list(columns), *([cell(row) for cell in columns.values()] for row in rows)], words)
 
 
-def _kind(model: Predictor, cov: str | None) -> str:
-    """A loss without a likelihood has no model-based errors. With clusters, robust ones are by cluster."""
-    known = model.inference.errors
-    if cov is not None and cov not in ("model", "robust", "cluster"):
-        raise ValueError(f"cov must be 'model', 'robust' or 'cluster', not {cov!r}")
-    if cov == "cluster" and known and cov not in known:
-        raise ValueError(f"errors by cluster need a model that was fitted with {flag('cluster')}")
-    orders = {
-        None: ["cluster", "larger", "model", "robust"],
-        "model": ["model", "cluster", "larger", "robust"],
-    }
-    order = orders.get(cov, ["cluster", "robust"])
-    return next((kind for kind in order if kind in known), "model")
+def _coefficient(row: Row) -> str:
+    if row.edf is not None:
+        return "curve" if math.isnan(row.edf) else f"edf {row.edf:.3g}"
+    return "baseline" if math.isnan(row.coef) else figure(row.coef, "#.6g")
 
 
 def figure(number: float, style: str = "#.4g") -> str:
@@ -212,7 +229,7 @@ def ratio(coef: float) -> str:
         return figure(float(np.exp(coef)), f"#.{4 + zeros}g")
 
 
-def _aligned(lines: Sequence[Sequence[str]], words: int) -> str:
+def aligned(lines: Sequence[Sequence[str]], words: int) -> str:
     """The first `words` columns are set to the left, and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     sides = "<" * words + ">" * (len(widths) - words)

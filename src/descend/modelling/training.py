@@ -48,6 +48,7 @@ class Training:
     design: Design
     classes: np.ndarray | None
     keys: Keys
+    histograms: np.ndarray  # of a table's numbers
     prior: Prior
     own_blocks: list[FeatureBlock]  # of curves and random intercepts
     shrinkage: Shrinkage | None  # of a table for which the user gave no penalty
@@ -233,7 +234,17 @@ def read_training(
     held_out = None if held_rows is None else as_scored(held_rows, loss, classes, design.multilabel, notify)
     examples = None if learnt.pieces else replace(data, y=y)
     return Training(
-        problem, examples, held_out, design, classes, learnt.keys, prior, blocks, shrinkage, estimates_alpha
+        problem,
+        examples,
+        held_out,
+        design,
+        classes,
+        learnt.keys,
+        learnt.histograms,
+        prior,
+        blocks,
+        shrinkage,
+        estimates_alpha,
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from descend.modelling import splitting
-from descend.modelling.effects import path_chart
+from descend.modelling.model_view import path_chart
 from descend.modelling.options import Job, Notify
 from descend.modelling.tallies import loss_as_score
 from descend.modelling.training import Training

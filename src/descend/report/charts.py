@@ -25,6 +25,8 @@ class Chart:
     log_y: bool = True
     floor: float = 0.0  # heights below it cannot be told apart, and are shaded
     marked_x: float | None = None
+    levels: Sequence[str] = ()  # the names of x = 0, 1 and so on, which no line then joins
+    weights: np.ndarray | None = None  # at each x, drawn as bars below the lines
 
 
 def _lines(

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 # Dollar signs and backslashes in a user's label are not mathematics.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 FEW_POINTS = 25
+BARS_HEIGHT = 0.25  # as a share of the plot's
+LONGEST_LEVEL = 16  # characters of its name
+ROOM_FOR_LEVELS = 45  # characters that fit side by side
 
 
 def plot(chart: Chart, axes: Axes | None = None) -> Figure:
@@ -58,15 +61,23 @@ def _draw(chart: Chart, axes: Axes) -> dict[Artist, str]:
     axes.set(xscale="log" if chart.log_x else "linear", yscale="log" if chart.log_y else "linear")
     use_plain_ticks(axes)
     bottom, top = y_range(chart.lines, logarithmic=chart.log_y)
-    axes.set_ylim(bottom, top)
     entries: dict[Artist, str] = {}
+    axes.set_ylim(bottom, top)
+    if chart.levels:
+        _name_levels(chart, axes)
     for line in chart.lines:
         curve = line.curve
+        if chart.levels:
+            axes.vlines(curve.x, curve.low, curve.high, color=line.colour)
+            entries[axes.plot(curve.x, curve.mean, "o", color=line.colour, markersize=4)[0]] = line.label
+            continue
         marker = "." if line.style != "dashed" and len(curve.x) <= FEW_POINTS else ""
         (drawn,) = axes.plot(curve.x, curve.mean, color=line.colour, linestyle=line.style, marker=marker)
         entries[drawn] = line.label
         if line.style != "dashed" and (curve.low < curve.high).any():
             axes.fill_between(curve.x, curve.low, curve.high, color=line.colour, alpha=0.18, linewidth=0)
+    if chart.weights is not None and chart.weights.any():
+        entries[_draw_weights(chart, chart.weights, axes)] = "weight"
     if chart.floor > bottom > 0:
         strip = axes.axhspan(bottom, chart.floor, color="0.5", alpha=0.2, linewidth=0)
         entries[strip] = "possible slack of the lower bound"
@@ -79,3 +90,26 @@ def _draw(chart: Chart, axes: Axes) -> dict[Artist, str]:
     axes.grid(color="0.5", alpha=0.2, linewidth=0.6)
     axes.spines[["top", "right"]].set_visible(False)
     return entries
+
+
+def _name_levels(chart: Chart, axes: Axes) -> None:
+    names = [own if len(own) <= LONGEST_LEVEL else own[: LONGEST_LEVEL - 1] + "…" for own in chart.levels]
+    crowded = len(names) * (1 + max(map(len, names))) > ROOM_FOR_LEVELS
+    axes.set_xticks(range(len(names)), names, rotation=90 * crowded, fontsize="small", **LITERAL)
+    axes.set_xlim(-0.6, len(names) - 0.4)
+
+
+def _draw_weights(chart: Chart, weights: np.ndarray, axes: Axes) -> Artist:
+    """In a strip below the lines. A bar's area is its weight, as the values may be unevenly spaced."""
+    scale = axes.yaxis.get_transform()
+    bottom, top = scale.transform(np.array(axes.get_ylim()))
+    axes.set_ylim(*scale.inverted().transform(np.array([top - (top - bottom) / (1 - BARS_HEIGHT), top])))
+    scale = axes.xaxis.get_transform()
+    x = scale.transform(chart.lines[0].curve.x)
+    gaps = np.diff(x) if len(x) > 1 else np.ones(1)
+    left, right = x - np.append(gaps[0], gaps) / 2, x + np.append(gaps, gaps[-1]) / 2
+    heights = np.divide(weights, right - left, out=0 * x, where=right > left)
+    heights *= 0.9 * BARS_HEIGHT / (heights.max() or 1.0)
+    left, right = (x - 0.4, x + 0.4) if chart.levels else map(scale.inverted().transform, (left, right))
+    style: dict[str, Any] = {"color": "0.75", "linewidth": 0, "transform": axes.get_xaxis_transform()}
+    return axes.bar(left, heights, right - left, align="edge", **style)[0]

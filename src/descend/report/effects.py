@@ -18,6 +18,7 @@ class Effect(NamedTuple):
 
 class ModelView(NamedTuple):
     effects: Sequence[Effect]
+    columns: Sequence[tuple[Chart, Sequence[Sequence[str]]]]  # each one's plot, and its table under headings
     charts: Sequence[Chart]
     remarks: Sequence[str]
 

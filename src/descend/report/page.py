@@ -55,6 +55,7 @@ def html_page(
         rows=[_row(run, colour(index), lower_bound) for index, run in enumerate(runs)],
         pictures=_pictures(charts),
         model=model,
+        column_pictures=[(*_pictures([chart])[0], cells) for chart, cells in model.columns] if model else [],
         model_pictures=_pictures(model.charts if model else ()),
     )
 

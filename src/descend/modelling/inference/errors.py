@@ -14,14 +14,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from descend.linalg.hessian_operator import HessianOperator
+from descend.modelling.design.categories import Categories
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.words import Words
 from descend.modelling.estimability import EVENTS_PER_PARAMETER, event_share, involved, separating_directions
 from descend.modelling.inference.clusters import Clusters
+from descend.modelling.inference.covariance import largest_errors
 from descend.modelling.inference.curvature import window_of
 from descend.modelling.inference.goodness import Goodness, has_likelihood
-from descend.modelling.inference.sandwich import MOST_FEATURES, Sandwich, hessian_kind
-from descend.modelling.predictor import Inference, if_finite
+from descend.modelling.inference.sandwich import MOST_FEATURES, RIGID, Sandwich, hessian_kind
+from descend.modelling.inference.terms import curves_of, unlisted
+from descend.modelling.predictor import NOT_INFERRED, Inference
 from descend.modelling.shrinkage import FEW_FEATURES
 from descend.modelling.training import Training
 from descend.solve.result import Result, Status
@@ -38,8 +41,11 @@ MOST_SOLVES = 20
 
 @dataclass(frozen=True)
 class Inferred:
+    """As a `Predictor` holds them."""
+
     figures: Inference
-    covariances: dict[str, list[np.ndarray]] = field(default_factory=dict)  # as in `_Kind`
+    covariances: dict[str, np.ndarray] = field(default_factory=dict)
+    level_variances: np.ndarray | None = None
 
 
 class _Kind(NamedTuple):
@@ -51,69 +57,72 @@ class _Kind(NamedTuple):
         return self.inflation * largest_errors(contrasts, self.covariances)
 
 
-def largest_errors(contrasts: np.ndarray, covariances: list[np.ndarray]) -> np.ndarray:
-    variances = [np.vecdot(contrasts @ covariance, contrasts) for covariance in covariances]
-    return np.sqrt(np.maximum(np.max(variances, axis=0), 0.0))
-
-
 @np.errstate(all="ignore")  # a figure that is not finite is left out
 def infer(training: Training, result: Result, cross_validated: bool = False) -> Inferred:
     problem, loss = training.problem, training.problem.loss
     # A level without events leaves a fit stationary, with no proof. The other terms' errors still hold.
     if result.status not in (Status.CERTIFIED, Status.STATIONARY):
         return _without_errors("the fit stopped short of the optimum")
-    point, unlisted = problem.point(result.x), _unlisted(training)
-    is_ridge = bool(np.all(problem.l2)) and not unlisted.any()
-    covered = np.arange(problem.shape[-1]) if is_ridge else _covered(training, unlisted)
+    point, penalised = problem.point(result.x), np.broadcast_to(problem.l2, problem.data.width) > 0
+    is_ridge = penalised.all() and not _estimated(training).all()
+    covered = np.arange(problem.shape[-1]) if is_ridge else _covered(training, penalised)
     if obstacle := _obstacle(training, covered):
         if problem.data.outputs or not has_likelihood(loss):
             return _without_errors(obstacle)
         # For the lasso, the coefficients that are not 0 count the parameters (Zou, Hastie, Tibshirani, 2007).
         parameters = int(np.count_nonzero(result.x)) if problem.penalty.sparsifies else np.nan
-        return _without_errors(obstacle, Goodness(problem, point, training.mass, parameters, None))
+        goodness = Goodness(problem, point, training.mass, parameters, None)
+        return _without_errors(obstacle, Inference([], **goodness.figures(training.estimates_alpha)))
 
     window = None if has_likelihood(loss) else window_of(problem, point)
     if isinstance(window, str):
         return _without_errors(window)
     dropped = training.shrinkage.aliased if training.shrinkage else False
-    sandwich = Sandwich(problem, point, training.mass, window, dropped, covered)
+    # Cross-validation has scaled the strengths that REML chose.
+    edf = training.strengths.edf if training.strengths and not cross_validated else None
+    sandwich = Sandwich(problem, point, training.mass, window, dropped, covered, edf)
     goodness = Goodness(problem, point, training.mass, sandwich.parameters, window)
+    figures = Inference([], **goodness.figures(training.estimates_alpha), edf=_curves_edf(training, sandwich))
     if cross_validated:
-        return _without_errors("cross-validation chose the penalty from the same rows", goodness)
+        return _without_errors("cross-validation chose the penalty from the same rows", figures)
     if is_ridge:
-        return _without_errors("l2 shrinks every term, and intervals would miss its bias", goodness)
-    if training.shrinkage and loss.link == "logit" and np.any(problem.l2 * ~np.asarray(dropped)):
-        events = training.shrinkage.count * event_share(problem)
+        return _without_errors("l2 shrinks every term, and intervals would miss its bias", figures)
+    if (
+        training.shrinkage
+        and loss.link == "logit"
+        and np.any(penalised & ~training.declared & ~np.asarray(dropped))
+    ):
+        events = training.prior.count * event_share(problem)
         if sandwich.parameters > max(events / EVENTS_PER_PARAMETER, FEW_FEATURES + 1):
-            return _without_errors("too few events for so many levels bias every term", goodness)
+            return _without_errors("too few events for so many levels bias every term", figures)
     if np.isnan(goodness.dispersion):
         return _without_errors("the model has as many parameters as rows")
-    return _with_errors(training, result, sandwich, goodness)
+    return _with_errors(training, result, sandwich, goodness, figures)
 
 
-def _unlisted(training: Training) -> np.ndarray:
-    """For each feature, whether it is an absorbed or a random level."""
-    design = training.design
-    if not isinstance(design, TableDesign):
-        return np.zeros(design.features, bool)
-    return np.repeat([not term.listed() for term in design.terms], np.diff(design.starts))
+def _curves_edf(training: Training, sandwich: Sandwich) -> dict[str, float]:
+    curves = curves_of(training.design).values()
+    return {name: float(sandwich.effective_degrees[features].sum()) for name, features in curves}
 
 
-def _covered(training: Training, unlisted: np.ndarray) -> np.ndarray:
+def _covered(training: Training, penalised: np.ndarray) -> np.ndarray:
     """All but absorbed levels with their intercept, and the features of wide terms that are shrunk."""
     problem, design = training.problem, training.design
-    shrunk = np.broadcast_to(problem.l2, design.features) > 0
-    absorbed = unlisted & ~shrunk
-    covered = np.append(~absorbed, problem.intercept and not absorbed.any())
-    if isinstance(design, TableDesign):
-        for term, first, last in zip(design.terms, design.starts, design.starts[1:], strict=False):
-            if last - first > FEW_LEVELS and shrunk[first:last].all() and not isinstance(term, Words):
-                covered[first:last] = False
+    if not isinstance(design, TableDesign):
+        return np.arange(problem.shape[-1])
+    absorbed = unlisted(design) & ~penalised
+    covered, curves = np.append(~absorbed, problem.intercept and not absorbed.any()), curves_of(design)
+    for position, term in enumerate(design.terms):
+        own = slice(*design.starts[position : position + 2])
+        if term.features > FEW_LEVELS and penalised[own].all():
+            covered[own] = isinstance(term, Words) or (
+                position in curves and term.features <= MOST_FEATURES / 2
+            )
     return np.flatnonzero(covered)
 
 
-def _without_errors(reason: str, goodness: Goodness | None = None) -> Inferred:
-    return Inferred(Inference([f"no standard errors: {reason}"], **goodness.figures() if goodness else {}))
+def _without_errors(reason: str, figures: Inference = NOT_INFERRED) -> Inferred:
+    return Inferred(replace(figures, remarks=[f"no standard errors: {reason}"]))
 
 
 def _obstacle(training: Training, covered: np.ndarray) -> str:
@@ -132,49 +141,104 @@ def _obstacle(training: Training, covered: np.ndarray) -> str:
     return "" if len(covered) else "every term is absorbed or shrunk"
 
 
-def _with_errors(training: Training, result: Result, sandwich: Sandwich, goodness: Goodness) -> Inferred:
-    covered = sandwich.covered
+def _with_errors(
+    training: Training, result: Result, sandwich: Sandwich, goodness: Goodness, figures: Inference
+) -> Inferred:
+    covered, strengths = sandwich.covered, training.strengths
     to_original_units = training.design.to_original_units[covered]
     contrasts = to_original_units[:, covered].toarray()
-    kinds = _by_rows(sandwich, goodness)
-    usual = kinds["larger" if "larger" in kinds else "model"].errors(contrasts)
-    # In the original units, a term may have a part in an interaction that is not covered.
-    remarks, withheld = [], np.count_nonzero(contrasts, axis=1) < (to_original_units != 0).sum(axis=1)
-    for reason, terms in _withheld(training, result, sandwich, contrasts, usual).items():
-        if (terms & ~withheld).any():
-            remarks.append(f"no standard error for a term that {reason}")
-        withheld |= terms
-    figures = Inference(remarks, covered=covered.tolist(), **goodness.figures())
-
+    # A prior's variance is this over its strength.
+    dispersion = strengths.dispersion if strengths else goodness.dispersion
+    kinds = _by_rows(sandwich, goodness, dispersion)
     if "cluster" in training.keys:
         kinds["cluster"], count = _by_clusters(sandwich, goodness, training.keys["cluster"])
+        figures = replace(figures, clusters=count)
+
+    usual = kinds["larger" if "larger" in kinds else "model"].errors(contrasts)
+    # In the original units, a term may have a part in an interaction that is not covered.
+    withheld = np.count_nonzero(contrasts, axis=1) < (to_original_units != 0).sum(axis=1)
+    unsound, remarks = np.zeros(len(covered), bool), []
+    withheld |= np.append(training.declared, False)[covered]
+    for reason, terms, spared in _withheld(training, result, sandwich, contrasts, usual):
+        if (terms & ~withheld).any():
+            remarks.append(f"no standard error for a term that {reason}")
+        withheld, unsound = withheld | terms, unsound | (terms & ~spared)
+    if figures.clusters:
         own_degrees, inflation = (own[~withheld] for own in kinds["cluster"][1:])
         if np.isnan(inflation).any():
             remarks.append("no standard error by cluster for a term that one cluster determines")
-        if ((inflation > 1) | ((own_degrees < count - 1) & (inflation == 1))).any():
+        if ((inflation > 1) | ((own_degrees < figures.clusters - 1) & (inflation == 1))).any():
             remarks.append("a term that rests on a few of the clusters has a wider interval")
-        figures = replace(figures, remarks=remarks, clusters=count)
 
-    def listed(values: Any) -> list[float | None]:
-        return [if_finite(value) for value in np.where(withheld, np.nan, values)]
+    def listed(values: Any, left_out: Any = False) -> list[float | None]:
+        values = np.broadcast_to(np.where(left_out, np.nan, values), len(covered))
+        return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
-    errors = {name: listed(kind.errors(contrasts)) for name, kind in kinds.items()}
-    degrees = {name: listed(kind.degrees) for name, kind in kinds.items() if np.isfinite(kind.degrees).any()}
-    covariances = {name: kind.covariances for name, kind in kinds.items()}
-    return Inferred(replace(figures, errors=errors, degrees=degrees), covariances)
+    shares = _random_shares(training, sandwich)
+    degrees = {name: _satterthwaite(own.degrees, *shares) for name, own in kinds.items()}
+    figures = replace(
+        figures,
+        remarks=remarks,
+        covered=covered.tolist(),
+        errors={name: listed(own.errors(contrasts), withheld) for name, own in kinds.items()},
+        degrees={name: listed(own) for name, own in degrees.items() if np.isfinite(own).any()},
+        inflation={name: listed(own.inflation, unsound) for name, own in kinds.items()},
+        prior_precisions=(
+            np.append(sandwich.l2, 0.0)[covered] * sandwich.mass / (goodness.dispersion or 1.0)
+        ).tolist(),
+        unseen=_level_priors(training),
+    )
+    covariances = {name: np.nan_to_num(own.covariances) for name, own in kinds.items()}
+    others = np.delete(_estimated(training), covered[covered < training.design.features])
+    has_levels = len(others) > 0 and others.all()
+    return Inferred(figures, covariances, sandwich.level_variances(dispersion) if has_levels else None)
 
 
-def _by_rows(sandwich: Sandwich, goodness: Goodness) -> dict[str, _Kind]:
+def _estimated(training: Training) -> np.ndarray:
+    """For each feature, whether its prior suits the data, so that the covariance allows for its bias."""
+    return training.strengths.blocks >= 0 if training.strengths else training.declared
+
+
+def _level_priors(training: Training) -> dict[str, float]:
+    design, strengths = training.design, training.strengths
+    if not (strengths and isinstance(design, TableDesign)):
+        return {}
+    return {
+        encoder.column: strengths.variance(int(strengths.blocks[first]))
+        for encoder, first, last in zip(design.encoders, design.starts, design.starts[1:], strict=False)
+        if isinstance(encoder, Categories) and (strengths.blocks[first:last] >= 0).all()
+    }
+
+
+def _random_shares(training: Training, sandwich: Sandwich) -> tuple[np.ndarray, np.ndarray]:
+    """Each random column's share in each covered feature's variance, and its own degrees of freedom."""
+    numbers = [number for number, block in enumerate(training.blocks) if block.is_random]
+    if not (numbers and training.strengths):
+        return np.empty((0, 1)), np.empty(0)
+    inverse, blocks = sandwich.expected, [training.blocks[number].features for number in numbers]
+    parts = np.array([sandwich.l2[own] @ inverse.columns[own] ** 2 for own in blocks])
+    return np.nan_to_num(parts / inverse.block.diagonal()), training.strengths.degrees[numbers]
+
+
+def _satterthwaite(residual: Any, shares: np.ndarray, degrees: np.ndarray) -> Any:
+    """The degrees of freedom of a sum of estimated variances. With few groups, they are few."""
+    if not len(shares):
+        return residual
+    combined = 1 / ((1 / degrees) @ shares**2 + (1 - shares.sum(axis=0)) ** 2 / residual)
+    return np.clip(combined, 1.0, residual)
+
+
+def _by_rows(sandwich: Sandwich, goodness: Goodness, prior_dispersion: float) -> dict[str, _Kind]:
     is_likelihood = has_likelihood(sandwich.problem.loss)
     degrees = goodness.residual_degrees if goodness.has_scale else np.inf
-    robust = sandwich.robust(sandwich.row_meat(), goodness.dispersion)
+    robust = sandwich.robust(sandwich.row_meat(), prior_dispersion)
     kinds = {"robust": _Kind([robust], degrees)}
     if is_likelihood:
         kinds["model"] = _Kind([sandwich.model_based(goodness.dispersion)], degrees)
     if not is_likelihood or goodness.contradicts_counts():
         # Neither is enough: the first misses a variance of another shape, and the second is noisy.
         if goodness.rows < MANY_ROWS * sandwich.parameters:
-            robust = sandwich.robust(sandwich.row_meat(jackknifed=True), goodness.dispersion)
+            robust = sandwich.robust(sandwich.row_meat(jackknifed=True), prior_dispersion)
         both = [sandwich.model_based(goodness.pearson_dispersion), robust]
         kinds["larger"] = _Kind(both, goodness.residual_degrees)
     return kinds
@@ -190,8 +254,8 @@ def _by_clusters(sandwich: Sandwich, goodness: Goodness, keys: np.ndarray) -> tu
 
 def _withheld(
     training: Training, result: Result, sandwich: Sandwich, contrasts: np.ndarray, errors: np.ndarray
-) -> dict[str, np.ndarray]:
-    """For each reason, the covered terms that it leaves without an error."""
+) -> list[tuple[str, np.ndarray, np.ndarray]]:
+    """Each reason, the covered terms that it leaves without an error, and those that effects may use."""
     problem, covered, inverse = training.problem, sandwich.covered, sandwich.expected
     shrunk = np.append(sandwich.l2 > 0, False)[covered]
     standardised = contrasts @ inverse.to_prepared
@@ -202,10 +266,14 @@ def _withheld(
         directions = separating_directions(problem, result.x, free)
         separating = involved(standardised[:, ~shrunk], directions[: np.count_nonzero(~shrunk)])
     # Who asks for random levels takes them to be drawn apart from the other terms.
-    bias = contrasts @ sandwich.bias(result.coef * ~_unlisted(training))
-    return {
-        "is shrunk, as its interval would miss the bias": shrunk,
-        "separates the outcomes, and so has no best value": separating,
-        "the data do not determine": involved(standardised, inverse.flat),
-        "the shrinking of others biases": np.abs(bias) > MOST_BIAS * errors,
-    }
+    bias = contrasts @ sandwich.bias(result.coef * ~training.declared)
+    estimated = np.append(_estimated(training) | (sandwich.l2 == RIGID), False)[covered]
+    none = np.zeros(len(covered), bool)
+    on_bound = problem.penalty.constrained & (contrasts @ result.x[covered] == 0)
+    return [
+        ("is shrunk, as its interval would miss the bias", shrunk, estimated),
+        ("separates the outcomes, and so has no best value", separating, none),
+        ("the data do not determine", involved(standardised, inverse.flat), none),
+        ("the shrinking of others biases", ~shrunk & (np.abs(bias) > MOST_BIAS * errors), none),
+        ("its bound holds at 0", on_bound, on_bound),
+    ]

@@ -70,15 +70,17 @@ class Goodness:
         estimates = (self.pearson_dispersion, self.residual_degrees), by_information
         return not self.problem.loss.classifies and any(itertools.starmap(_is_overdispersed, estimates))
 
-    def figures(self) -> dict[str, Any]:
-        """The AIC does not count the dispersion as a parameter."""
+    def figures(self, estimates_alpha: bool) -> dict[str, Any]:
+        """The AIC counts no dispersion as a parameter, except a negative binomial's alpha."""
         problem, loss = self.problem, self.problem.loss
         if not has_likelihood(loss):
             return {}
         # Least squares has the dispersion of greatest likelihood.
         in_likelihood = self.deviance / self.rows if loss.quadratic else self.dispersion
         saturated = problem.data.total(_saturated, loss, self.mass, in_likelihood, passes=0)
-        aic = np.divide(self.deviance, in_likelihood) - 2 * saturated + 2 * self.parameters
+        aic = (
+            np.divide(self.deviance, in_likelihood) - 2 * saturated + 2 * (self.parameters + estimates_alpha)
+        )
         return {
             "deviance": if_finite(self.deviance),
             "dispersion": if_finite(self.dispersion),

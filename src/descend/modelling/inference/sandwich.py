@@ -40,6 +40,8 @@ ACCURACY = 1e-5
 RIGID = 1e100
 # A row that alone fixes a parameter has the leverage 1 and no residual, and would give 0 / 0.
 MOST_LEVERAGE = 0.9
+# Of levels on the covered features. So many add 16 MB to a model.
+MOST_SLOPES = 2**21
 
 
 def hessian_kind(objective: LinearObjective) -> type[Hessian]:
@@ -103,6 +105,14 @@ class Inverse:
         diagonal[self.covered] = self.block.diagonal()
         return diagonal[:width]
 
+    @cached_property
+    def whitening(self) -> np.ndarray:
+        """W, such that W W' inverts the block as far as that can be done."""
+        sizes = np.sqrt(np.abs(self.block.diagonal())) + 1e-300
+        values, vectors = np.linalg.eigh(self.block / sizes / sizes[:, None])
+        kept = values > ALIASED
+        return vectors[:, kept] / np.sqrt(values[kept]) / sizes[:, None]
+
 
 def _directions_above(matrix: np.ndarray, limit: float) -> np.ndarray:
     """As columns, the eigenvectors whose eigenvalues exceed the limit."""
@@ -116,7 +126,8 @@ class Sandwich:
     """Covariances are of the covered coefficients as prepared. Each part is computed when first needed.
 
     `covered` is in rising order, with the data's width standing for the intercept. By default it has all.
-    The coefficients of the `dropped` features are taken to be 0, and any bounds are ignored.
+    The coefficients of the `dropped` features are taken to be 0, and any bounds are ignored. `edf` has
+    the features' effective degrees of freedom, if REML has found them already.
     """
 
     def __init__(
@@ -127,8 +138,9 @@ class Sandwich:
         window: Window | None,
         dropped: Any = False,
         covered: np.ndarray | None = None,
+        edf: np.ndarray | None = None,
     ) -> None:
-        self.problem, self.point, self.mass = problem, point, mass
+        self.problem, self.point, self.mass, self._edf = problem, point, mass, edf
         self.covered = np.arange(problem.shape[-1]) if covered is None else covered
         self.l2 = np.where(dropped, RIGID, np.broadcast_to(problem.l2, problem.data.width))
         self.observed_loss, self._expected_loss = (
@@ -166,7 +178,9 @@ class Sandwich:
     def effective_degrees(self) -> np.ndarray:
         """Of freedom, for each coefficient: 1 where no penalty lowers it."""
         degrees = np.ones(self.problem.shape[-1])
-        if self.l2.any():
+        if self._edf is not None:
+            degrees[: len(self.l2)] = self._edf
+        elif self.l2.any():
             degrees[: len(self.l2)] -= self.l2 * self.expected.diagonal
         return degrees
 
@@ -217,11 +231,25 @@ class Sandwich:
     @cached_property
     def root(self) -> np.ndarray:
         """The columns, made orthonormal in the inner product of H + P."""
-        inverse = self.observed
-        sizes = np.sqrt(np.abs(inverse.block.diagonal())) + 1e-300
-        values, vectors = np.linalg.eigh(inverse.block / sizes / sizes[:, None])
-        kept = values > ALIASED
-        return inverse.columns / sizes @ (vectors[:, kept] / np.sqrt(values[kept]))
+        return self.observed.columns @ self.observed.whitening
+
+    def level_variances(self, dispersion: float) -> np.ndarray:
+        """For each feature that is not covered: its variance given the covered ones, and its slopes on them.
+
+        They are model-based, and only meant where all those features are shrunk. Without room for the slopes,
+        the variance is not conditional, which leaves out a covariance that is mostly negative.
+        """
+        inverse, l2 = self.expected, np.append(self.l2, np.inf)  # a missing intercept is held at 0
+        others = np.delete(np.arange(len(l2)), self.covered)
+        degrees = np.append(self.effective_degrees[: len(self.l2)], 0.0)
+        variances, slopes = (1 - degrees[others]) / l2[others], np.empty((len(others), 0))
+        if len(others) * len(self.covered) <= MOST_SLOPES:
+            rooted = inverse.columns[others] @ inverse.whitening
+            variances, slopes = variances - np.vecdot(rooted, rooted), rooted @ inverse.whitening.T
+        # Knowing all other coefficients leaves the least variance. An estimated diagonal may fall below it.
+        curvatures = self.problem.data.total(Block.hessian_moments, self._expected_loss, self.point)[0, 1]
+        variances = np.maximum(variances, 1 / (curvatures + l2)[others])
+        return np.column_stack([dispersion / self.mass * variances, slopes])
 
     def bias(self, coef: np.ndarray) -> np.ndarray:
         """How far the penalty on these coefficients has moved the covered ones, if they are the truth."""

@@ -1,0 +1,117 @@
+"""A fitted model's covariance, and the errors that it gives for contrasts of the prepared coefficients."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from descend.files.flags import flag
+from descend.modelling.predictor import Predictor
+
+ENTRIES_AT_A_TIME = 2**20
+NO_ERRORS = "no standard error"
+
+
+def largest_errors(contrasts: np.ndarray, matrices: Any) -> np.ndarray:
+    """Of each row of `contrasts`, under whichever of these covariances gives it the largest."""
+    variances = [np.vecdot(contrasts @ matrix, contrasts) for matrix in matrices]
+    return np.sqrt(np.maximum(np.max(variances, axis=0), 0.0))
+
+
+def critical_value(degrees: Any, level: float = 0.95) -> Any:
+    """Of Student's t, for a two-sided interval."""
+    from scipy.special import stdtrit
+
+    distinct, places = np.unique(degrees, return_inverse=True)
+    return stdtrit(distinct, (1 + level) / 2)[places]
+
+
+class Errors(NamedTuple):
+    """For each of some contrasts. An error is NaN where an interval would mislead."""
+
+    errors: np.ndarray
+    degrees: np.ndarray  # of freedom
+
+
+class Covariance:
+    """Of the kind that `cov` asks for, as `Model.summary` takes it. Arrays are by covered feature."""
+
+    def __init__(self, model: Predictor, cov: str | None = None) -> None:
+        self.model, self.kind, found = model, _kind(model, cov), model.inference
+        self.covered = np.array(range(model.coef.size + 1) if found.covered is None else found.covered, int)
+        self.matrices = model.covariances.get(self.kind)
+        self.term_errors = self._figures(found.errors, np.nan)
+        self.degrees = self._figures(found.degrees, np.inf)
+        self.inflation = self._figures(found.inflation, np.nan)
+
+    def _figures(self, kinds: dict[str, list[float | None]], default: float) -> np.ndarray:
+        if self.kind not in kinds:
+            return np.broadcast_to(default, len(self.covered))
+        return np.nan_to_num(np.array(kinds[self.kind], float), nan=default)
+
+    def places(self, features: Any) -> np.ndarray:
+        """Of these features among the covered ones, or -1."""
+        places = np.searchsorted(self.covered, features)
+        return np.where(np.append(self.covered, -1)[places] == features, places, -1)
+
+    def refusal(self, wanted: str) -> ValueError:
+        """For what this model cannot give, with the reasons that its summary prints."""
+        found = self.model.inference
+        reasons = [remark for remark in found.remarks if remark.startswith(NO_ERRORS)]
+        if found.errors and self.matrices is None:
+            reasons = ["an earlier version saved it, without the covariance, so fit it again"]
+        return ValueError(f"this model has no {wanted}: " + "; ".join(reasons or ["its terms are shrunk"]))
+
+    def matrix(self, places: np.ndarray) -> np.ndarray:
+        """Of these covered features. Of two covariances, it has the second's correlations."""
+        assert self.matrices is not None
+        blocks = self.matrices[:, places[:, None], places]
+        return rescaled(blocks[-1], self.inflation[places] * largest_errors(np.eye(len(places)), blocks))
+
+    def errors(self, contrasts: sp.csr_array) -> Errors:
+        """`contrasts` has a column for each feature, and then one for the intercept."""
+        if self.matrices is None:
+            return Errors(np.full(contrasts.shape[0], np.nan), np.full(contrasts.shape[0], np.inf))
+        covered, others = contrasts[:, self.covered], contrasts[:, self._uncovered(contrasts)]
+        height = 1 + ENTRIES_AT_A_TIME // len(self.covered)
+        panels = (slice(first, first + height) for first in range(0, max(contrasts.shape[0], 1), height))
+        parts = [self._errors(covered[panel].toarray(), others[panel]) for panel in panels]
+        return Errors(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _uncovered(self, contrasts: sp.csr_array) -> np.ndarray:
+        return np.delete(np.arange(contrasts.shape[1]), self.covered)
+
+    @np.errstate(all="ignore")
+    def _errors(self, covered: np.ndarray, others: sp.csr_array) -> Errors:
+        """A contrast is trusted no further than the least trusted of its features."""
+        inflation = np.where(covered != 0, self.inflation, 1.0).max(axis=1)
+        degrees = np.where(covered != 0, self.degrees, self.degrees.max()).min(axis=1)
+        if (levels := self.model.level_variances) is None:
+            variances = np.where((others != 0).sum(axis=1), np.nan, 0.0)
+        else:
+            variances = others.power(2) @ levels[:, 0]
+            if levels.shape[1] > 1:
+                covered = covered + others @ levels[:, 1:]
+        return Errors(inflation * np.sqrt(largest_errors(covered, self.matrices) ** 2 + variances), degrees)
+
+
+@np.errstate(all="ignore")
+def rescaled(matrix: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The covariance with these errors, and the correlations of `matrix`."""
+    factors = np.where(errors == 0, 0.0, errors / np.sqrt(matrix.diagonal()))
+    return matrix * np.outer(factors, factors)
+
+
+def _kind(model: Predictor, cov: str | None) -> str:
+    """A loss without a likelihood has no model-based errors. With clusters, robust ones are by cluster."""
+    known = model.inference.errors
+    if cov is not None and cov not in ("model", "robust", "cluster"):
+        raise ValueError(f"cov must be 'model', 'robust' or 'cluster', not {cov!r}")
+    if cov == "cluster" and known and cov not in known:
+        raise ValueError(f"errors by cluster need a model that was fitted with {flag('cluster')}")
+    orders = {
+        None: ["cluster", "larger", "model", "robust"],
+        "model": ["model", "cluster", "larger", "robust"],
+    }
+    order = orders.get(cov, ["cluster", "robust"])
+    return next((kind for kind in order if kind in known), "model")

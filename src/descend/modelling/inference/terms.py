@@ -1,0 +1,44 @@
+"""The terms that are not read coefficient by coefficient: curves, and levels that are not listed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from descend.modelling.design.interactions import Interaction
+from descend.modelling.design.numeric import quantity_name
+from descend.modelling.design.splines import Spline
+from descend.modelling.design.table import TableDesign
+from descend.modelling.design.term import Encoder
+from descend.modelling.predictor import Design
+
+
+class CurveTerm(NamedTuple):
+    name: str
+    features: np.ndarray  # without the flag for a missing value
+
+
+def curves_of(design: Design) -> dict[int, CurveTerm]:
+    """By their position among the terms: splines, and their interactions."""
+    curves: dict[int, CurveTerm] = {}
+    if not isinstance(design, TableDesign):
+        return curves
+    for position, (term, first) in enumerate(zip(design.terms, design.starts, strict=False)):
+        if isinstance(term, Spline):
+            curves[position] = CurveTerm(_name(term), first + np.arange(term.functions))
+        elif isinstance(term, Interaction) and Spline in (type(term.first), type(term.second)):
+            name = f"{_name(term.first)}:{_name(term.second)}"
+            curves[position] = CurveTerm(name, first + np.arange(term.features))
+    return curves
+
+
+def unlisted(design: Design) -> np.ndarray:
+    """For each feature, whether it is a random or an absorbed level."""
+    if not isinstance(design, TableDesign):
+        return np.zeros(design.features, bool)
+    return np.repeat([not term.listed() for term in design.terms], np.diff(design.starts))
+
+
+def _name(encoder: Encoder) -> str:
+    if isinstance(encoder, Spline):
+        return f"spline({quantity_name(encoder.column, '', encoder.logged)})"
+    return encoder.column

@@ -1,0 +1,70 @@
+"""The joint test that some coefficients are all 0."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from descend.modelling.inference.covariance import Covariance
+
+# A curve's degrees of freedom are rounded up from this fraction on (Wood, 2013).
+ROUNDED_UP = 0.05
+# As a share of the largest, an eigenvalue of a correlation matrix that is only rounding.
+SINGULAR = 1e-10
+
+
+class WaldTest(NamedTuple):
+    """`statistic` is on the scale of chi-squared with `df` degrees of freedom.
+
+    Where intervals use Student's t, `p_value` is that of F = statistic / df.
+    """
+
+    statistic: float
+    df: int
+    p_value: float
+
+
+@np.errstate(all="ignore")
+def wald_test(covariance: Covariance, features: np.ndarray) -> WaldTest | None:
+    """None unless these features all have errors that can be trusted."""
+    from scipy.special import chdtrc, fdtrc
+
+    places = covariance.places(features)
+    if covariance.matrices is None or (places < 0).any():
+        return None
+    matrix = covariance.matrix(places)
+    if not (np.isfinite(matrix).all() and matrix.diagonal().all()):
+        return None
+    contrasts = _least_shrunk(covariance, places)
+    estimates, matrix = contrasts @ covariance.model.coef[features], contrasts @ matrix @ contrasts.T
+    errors = np.sqrt(matrix.diagonal())
+    if not (len(errors) and errors.min() > 0 and np.isfinite(matrix).all()):
+        return None
+    variances, directions = np.linalg.eigh(matrix / errors / errors[:, None])
+    if not variances[0] > SINGULAR * variances[-1]:  # as with fewer clusters than terms
+        return None
+    statistic, df = float(np.sum((estimates / errors @ directions) ** 2 / variances)), len(contrasts)
+    degrees = covariance.degrees[places].min()
+    p_value = fdtrc(df, degrees, statistic / df) if degrees < math.inf else chdtrc(df, statistic)
+    return WaldTest(statistic, df, float(p_value))
+
+
+def _least_shrunk(covariance: Covariance, places: np.ndarray) -> np.ndarray:
+    """As rows, the contrasts of these coefficients that a test should take. Without a penalty it takes all.
+
+    A direction that is shrunk to nothing would add a degree of freedom and no evidence. So a curve is tested
+    in as many directions as it has effective degrees of freedom, 2 tr(F) - tr(F F), as in Wood (2013), On
+    p-values for smooth components of an extended generalized additive model.
+    """
+    model = covariance.model
+    precisions = np.array(model.inference.prior_precisions)[places]
+    if not precisions.any():
+        return np.eye(len(places))
+    matrix = model.covariances["model" if "model" in model.covariances else "larger"][0]
+    try:
+        root = np.linalg.cholesky(matrix[np.ix_(places, places)])
+        shrunk, directions = np.linalg.eigh(root.T * precisions @ root)  # the eigenvalues of 1 - F
+    except np.linalg.LinAlgError:
+        return np.empty((0, len(places)))
+    degrees = np.sum(1 - np.clip(np.nan_to_num(shrunk), 0, 1) ** 2)
+    return np.linalg.solve(root.T, directions[:, : max(math.ceil(degrees - ROUNDED_UP), 1)]).T

@@ -1,0 +1,90 @@
+"""Where the training rows' weight lies, which a model keeps to show beside its effects.
+
+With an exposure, a row weighs its exposure.
+"""
+
+import numpy as np
+
+from descend.data.block import Block
+from descend.files.examples import Examples
+from descend.files.tables.table import Table
+from descend.modelling.design.numeric import Numeric
+from descend.modelling.design.splines import Spline
+from descend.modelling.design.table import TableDesign
+from descend.modelling.predictor import NO_HISTOGRAMS, Design
+from descend.numerics import maths
+from descend.problems.linear import LinearProblem
+
+# A histogram has every value of a column with so few, such as ages in years, and else about so many points.
+POINTS = 120
+# Of a column's range. Values that lie closer are not told apart.
+CELLS = 2**12
+# A straight line needs little detail. So its histogram is from a sample, and a very wide table has none.
+ENTRIES_OF_LINES, MOST_LINES = 2**20, 200
+
+
+def _exposure_is_offset(design: TableDesign) -> bool:
+    return design.roles.exposure is not None and not design.rates
+
+
+def feature_totals(design: Design, problem: LinearProblem) -> np.ndarray | None:
+    """Of a table: each feature's weighted sum over the rows, and then the sum of the weights."""
+    if not isinstance(design, TableDesign):
+        return None
+    data = problem.data
+    totals = data.mass * (data.total(_exposed_sums) if _exposure_is_offset(design) else data.means)
+    return totals if np.isfinite(totals).all() and totals[-1] > 0 else None
+
+
+@np.errstate(all="ignore")
+def _exposed_sums(block: Block) -> np.ndarray:
+    return block.matrix.transposed_times(block.weights * maths.exp(block.offset))
+
+
+@np.errstate(all="ignore")
+def histograms_of(design: TableDesign, table: Table, data: Examples) -> np.ndarray:
+    """For the numbers and curves, rows of: the encoder's position, a value, and the weight nearest to it."""
+    weights = data.weights
+    if _exposure_is_offset(design) and data.offset is not None:
+        weights = np.exp(data.offset) * (1 if weights is None else weights)
+    lines = sum(isinstance(encoder, Numeric) for encoder in design.encoders)
+    parts = [NO_HISTOGRAMS]
+    for position, encoder in enumerate(design.encoders):
+        if isinstance(encoder, Spline) or (isinstance(encoder, Numeric) and lines <= MOST_LINES):
+            values = table.numbers(encoder.column)
+            rows = slice(
+                None, None, 1 + isinstance(encoder, Numeric) * lines * len(values) // ENTRIES_OF_LINES
+            )
+            points, masses = _histogram(values[rows], None if weights is None else weights[rows])
+            parts.append(np.column_stack([np.full(len(points), position), points, masses]))
+    return np.nan_to_num(np.concatenate(parts))
+
+
+def _histogram(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Its points are among the values, and include both ends. No sort is needed."""
+    if (missing := np.isnan(values)).any():
+        values, weights = values[~missing], None if weights is None else weights[~missing]
+    if not len(values):
+        return values, values
+    low, high = values.min(), values.max()
+    cells = ((values / 2 - low / 2) / (high / 2 - low / 2 or 1.0) * CELLS).astype(np.intp)
+    points = np.full(CELLS + 1, np.nan)
+    points[cells] = values
+    points[0], filled = low, ~np.isnan(points)
+    points, masses = points[filled], np.bincount(cells, weights, CELLS + 1)[filled]
+    if len(points) <= POINTS:
+        return points, masses
+    # Even steps show the tails, and steps by weight the bulk.
+    shares, running = np.linspace(0, 1, POINTS // 2), np.cumsum(masses)
+    by_range = np.searchsorted(points, (1 - shares) * low + shares * high)
+    kept = points[
+        np.union1d(by_range, np.searchsorted(running, shares * running[-1])).clip(0, len(points) - 1)
+    ]
+    return kept, pooled(points, masses, kept)
+
+
+def pooled(points: np.ndarray, masses: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each of `values`, the mass of the points that are nearer to it than to any other."""
+    order = np.argsort(values, kind="stable")
+    borders = values[order[:-1]] / 2 + values[order[1:]] / 2
+    return np.bincount(order[np.searchsorted(borders, points)], masses, len(values)).astype(float)
