@@ -97,7 +97,8 @@ def test_a_column_that_only_nearly_repeats_the_levels_allows_no_proof(little_roo
 
 
 def test_a_fit_that_can_have_no_proof_ends_once_it_is_stationary(little_room):
-    case = levels_case("squared", 0, lambda level: one_hot(np.random.default_rng(0).permutation(level)))
+    rng = np.random.default_rng(0)
+    case = levels_case("squared", 0, *[lambda level: one_hot(rng.permutation(level))] * 2)
     result = descend.minimize(case.problem())
     assert result.status == "stationary" and "too many" in result.message and result.passes < 200
     assert result.objective == pytest.approx(case.optimum(), rel=1e-7)
@@ -129,6 +130,7 @@ def test_the_basis_of_levels_solves_and_bounds_as_the_inverse_does(seed):
     weights, scale, rhs = rng.exponential(size=90), rng.exponential(size=11), rng.normal(size=11)
     scaled = columns.toarray() * scale
     inverse = np.linalg.inv(scaled.T * weights @ scaled)
-    basis = LevelBasis(LevelSplit(MemoryMatrix.of(columns[:, :-1]), slice(2, 10), True), weights, scale)
+    split = LevelSplit(MemoryMatrix.of(columns[:, :-1]), (slice(2, 10),), True)
+    basis = LevelBasis(split, weights, scale, weights > 0, 0 * weights)
     assert basis.solve(rhs) == pytest.approx(inverse @ rhs)
     assert np.all(basis.bound(abs(rhs)) >= abs(inverse) @ abs(rhs))

@@ -51,9 +51,10 @@ class ColumnBasis:
         return relations * self.units
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
-        solution, units = np.zeros(self.side), self.units[self.kept]
-        scaled = cho_solve((self.upper, False), units * rhs[self.kept], check_finite=False)
-        solution[self.kept] = units * scaled
+        """For a vector, or for each row of a matrix."""
+        solution, units = np.zeros(rhs.shape), self.units[self.kept]
+        scaled = cho_solve((self.upper, False), (units * rhs[..., self.kept]).T, check_finite=False)
+        solution[..., self.kept] = units * scaled.T
         return solution
 
     @cached_property
@@ -142,10 +143,11 @@ def _all_constant(
 
 def whole_multiples(weights: np.ndarray) -> tuple[int, ...]:
     """Small whole numbers in about these proportions, or none."""
-    shares = weights / np.abs(weights).max()
+    shares, places = np.unique(np.round(weights / np.abs(weights).max(), 7), return_inverse=True)
     fractions = [Fraction(share).limit_denominator(LARGEST_DENOMINATOR) for share in shares]
     common = math.lcm(*(fraction.denominator for fraction in fractions))
-    return tuple(int(fraction * common) for fraction in fractions) if common <= LARGEST_DENOMINATOR**2 else ()
+    multiples = [int(fraction * common) for fraction in fractions]
+    return tuple(multiples[k] for k in places.tolist()) if common <= LARGEST_DENOMINATOR**2 else ()
 
 
 def _ranges(block: Block, columns: np.ndarray, counted: Counted) -> list[np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 
 from descend.certificate.dependence import ColumnBasis, relations_hold
-from descend.data.block import Block, Point
+from descend.data.block import Block, Point, by_row
 from descend.data.matrix import Standardisation
 from descend.linalg.costs import affordable
 from descend.linalg.hessian import standardisation, symmetric
@@ -38,7 +38,7 @@ def diagnosis(objective: LinearObjective, at: LinearEvaluation, name: Namer) -> 
     if loss.link != "identity" and (alone := _separation_by_single_columns(objective, at, columns, name)):
         return alone
     if not affordable(objective, len(columns) + objective.intercept):
-        return f"{len(columns):,} unpenalised columns are too many for the matrix that a proof needs: add l2"
+        return f"{len(columns):,} unpenalised columns are too many for a proof, beyond two categories' levels"
     free = _FreeColumns(objective, at, columns, name)
     separation = free.separation() if loss.link != "identity" else ""
     return separation or free.dependence() or "without a penalty, rounding hides the proof: add l2"
@@ -52,6 +52,8 @@ def _separation_by_single_columns(
     shares = data.total(_curvature_shares, loss, at.point, columns)
     shares = shares / shares[:, -1:] / np.maximum(np.append(data.squares[columns], 1.0), 1e-300)
     saturated = (shares[:, :-1].min(axis=0) < SATURATED) & (data.squares[columns] > 0)
+    if loss.link == "log":  # means may differ by any factor, so a small curvature shows nothing
+        saturated &= data.total(_squares_under_targets)[:, columns].min(axis=0) == 0
     if not saturated.any():
         return ""
     lacking = "a class never occurs" if loss.per_class else "only one outcome occurs"
@@ -154,6 +156,11 @@ def _gram(
         weights = block.curvatures(loss, point).reshape(len(block), -1)[:, output]
     matrix = block.matrix if len(columns) == block.matrix.width else block.matrix.take_columns(columns)
     return matrix.gram(weights, standard)
+
+
+def _squares_under_targets(block: Block) -> np.ndarray:
+    targets = by_row(block.weights, block.y).reshape(len(block), -1)
+    return np.array([block.matrix.moments(column)[1] for column in targets.T])
 
 
 def _curvature_shares(block: Block, loss: LossTerm, point: Point, columns: np.ndarray) -> np.ndarray:

@@ -1,63 +1,211 @@
-"""A basis for more free columns than a matrix can hold, where most are the levels of one category.
+"""A basis for more free columns than a matrix can hold, where most are the levels of one or two categories.
 
-Only the Schur complement of the levels needs a `ColumnBasis`: see `linalg/schur.py`.
+The levels are eliminated as in `linalg/schur.py`, and only the border needs a `ColumnBasis`. The first
+category's block is diagonal, so its inverse is known. The second's is bounded by `LevelGraph`.
 """
 
-import numpy as np
+from functools import cached_property
+from typing import Any
 
-from descend.certificate.dependence import ColumnBasis, whole_multiples
-from descend.linalg.hessian import symmetric
-from descend.linalg.schur import LevelSplit, SchurFactor
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components, dijkstra
+
+from descend.certificate.dependence import SMALLEST_EIGENVALUE, ColumnBasis, whole_multiples
+from descend.linalg.schur import Elimination, LevelSplit, SchurFactor
+from descend.numerics.rounding import EPSILON, sum_error
+
+ROUNDINGS = 30  # in a level's sum. Conjugate gradients that went on would chase them into the null space
+
+
+class LevelGraph:
+    """Two categories' levels are its nodes, and the rows its edges, with their weights as conductances.
+
+    A row that lacks a level ends at the ground. Where a component has no path to it, both categories' columns
+    have the same sum, so one is left out, which grounds that level. With one category's signs changed, the
+    Gram matrix is then the graph's grounded Laplacian. No entry in a level's column of the inverse exceeds
+    its effective resistance to the ground, and by Rayleigh's law, that is at most any one path's resistance.
+
+    `resistances` has those of the second category's levels. It holds only if `is_valid`.
+    """
+
+    def __init__(
+        self, split: LevelSplit, coded: Any, weights: np.ndarray, own: Elimination, counted: np.ndarray
+    ) -> None:
+        (first, second), links = own.links.shape, own.links
+        self.codes, values = coded
+        first_units, self.units = _units(split.codes, split.values, first), _units(self.codes, values, second)
+        self.is_valid = bool(np.isfinite(first_units).all() and np.isfinite(self.units).all())
+        if not self.is_valid:
+            return
+        ground = first + second
+
+        def ends(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            a, b = split.codes[rows], self.codes[rows]
+            return np.where(a < 0, ground, a), np.where(b < 0, ground, first + b)
+
+        conductances = links.data / self.units[links.indices] / np.repeat(first_units, np.diff(links.indptr))
+        edges = np.pad(links.indptr, (0, second + 1), "edge")
+        graph = sp.csr_array((conductances, links.indices + first, edges), (ground + 1, ground + 1))
+        if len(lacking := np.flatnonzero((np.minimum(split.codes, self.codes) < 0) & (weights > 0))):
+            graph += sp.csr_array((weights[lacking], ends(lacking)), graph.shape)
+        graph.data = 1 / graph.data
+        graph += graph.T
+        _, labels = connected_components(graph, connection="strong")  # the quickest, and here the same
+        # A row that counts but has no weight is no edge, so it must not join two components.
+        self.is_valid = np.array_equal(
+            *(labels[end] for end in ends(np.flatnonzero(counted & (weights == 0))))
+        )
+        # Each component's root is the ground, or else its heaviest level.
+        by_weight = first + np.argsort(np.append(-own.squares[:second] / self.units**2, -np.inf))
+        found, places = np.unique(labels[by_weight], return_index=True)
+        self.roots = by_weight[places][np.searchsorted(found, labels[first:ground])] - first
+        paths = dijkstra(graph, indices=by_weight[places], min_only=True)
+        self.resistances = paths[first:ground]
+
+    def whole_fit(self, fit: np.ndarray) -> np.ndarray:
+        """For each row, the whole number nearest to what these coefficients add there, beyond its root's."""
+        heights = np.append(fit * self.units, 0.0)
+        return np.append(np.rint(heights[:-1] - heights[self.roots]), 0.0)[self.codes]
 
 
 class LevelBasis:
-    """As `ColumnBasis`, for the Gram matrix under these weights. Vectors are for columns times `scale`."""
+    """As `ColumnBasis`, for the Gram matrix under these weights. Vectors are for columns times `scale`.
 
-    def __init__(self, split: LevelSplit, weights: np.ndarray, scale: np.ndarray) -> None:
-        self.split, self.scale, pivots = split, scale, split.pivots(weights)
-        self.factor = SchurFactor(split, weights, pivots, _basis_of_complement)
-        self.complement: ColumnBasis = self.factor.complement
-        empty = np.diff(split.by_level.indptr) == 0
-        diagonal = np.bincount(split.by_level.indices).max(initial=0) <= 1 and np.all(empty | (pivots > 0))
-        self.well_conditioned = self.complement.well_conditioned and bool(diagonal)
+    Relations must hold in the `counted` rows, which include all that have weight. A right-hand side is a sum
+    over the rows, of `terms` of these sizes.
+    """
+
+    def __init__(
+        self,
+        split: LevelSplit,
+        weights: np.ndarray,
+        scale: np.ndarray,
+        counted: np.ndarray,
+        terms: np.ndarray,
+    ) -> None:
+        self.split, self.scale, self.rows = split, scale, slice(None) if counted.all() else counted
+        self.own = own = split.eliminated(weights, np.zeros(len(scale)))
+        # Equal terms round alike, so these long sums are allowed their worst error.
+        sizes = own.sizes * max(1.0, len(weights) * EPSILON / 2 / SMALLEST_EIGENVALUE)
+        self.border = ColumnBasis(own.complement, np.arange(len(sizes)), sizes)
+        self.factor = SchurFactor(split, own, self.border)
+        unweighted = split.codes[counted & (weights == 0)]
+        self.well_conditioned = (
+            self.border.well_conditioned and own.reciprocals[unweighted[unweighted >= 0]].all()
+        )
+        self._codes = [(split.codes, split.values), *map(split.matrix.codes, split.categories[1:])]
+        self._noise = (ROUNDINGS * EPSILON) ** 2 * terms @ (terms / np.where(weights > 0, weights, np.inf))
+        self.graph = LevelGraph(split, self._codes[1], weights, own, counted) if own.sparse else None
+        if self.graph and self.well_conditioned:
+            self.well_conditioned = self.graph.is_valid and self._feedback() < 1 / 4
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
-        return self.factor.solve(rhs / self.scale) / self.scale
+        return self.factor.solve(rhs / self.scale, self._noise) / self.scale
+
+    def errors(self, terms: np.ndarray) -> np.ndarray:
+        """The rounding in each level's sum of terms of these sizes. It is infinite for the other columns."""
+        split, errors = self.split, np.full(len(self.scale), np.inf)
+        for own, (codes, values) in zip(split.categories, self._codes, strict=True):
+            places, count = codes + np.intp(1), own.stop - own.start + 1
+            sizes = np.bincount(places, terms if values is None else terms * np.abs(values), count)
+            errors[own] = sum_error(int(np.bincount(places)[1:].max(initial=0))) * sizes[1:]
+        return errors
 
     def bound(self, sizes: np.ndarray) -> np.ndarray:
-        """At least the size of each entry of a solution, for any right-hand side within these sizes."""
-        levels, others, reciprocals = self.split.levels, self.split.others, self.factor.reciprocals
-        bound, sizes, products = np.empty(len(sizes)), sizes / self.scale, abs(self.factor.products)
-        first = sizes[levels] * reciprocals
-        bound[others] = rest = self.complement.bound(sizes[others] + first @ products)
-        bound[levels] = 2 * (first + products @ rest * reciprocals)  # twice, for rounding
+        """At least the size of each entry of some solution, for any possible right-hand side within these."""
+        split, own = self.split, self.own
+        bound, sizes, products = np.empty(len(sizes)), sizes / self.scale, _magnitudes(own.products)
+        first, fits = sizes[split.levels] * own.reciprocals, np.abs(own.fits)
+        linked, border = np.split(sizes[split.others] + first @ products, [len(split.linked)])
+        border = self.border.bound(border + fits @ linked)
+        if self.graph:
+            # Less their fits, the border's columns meet the linked levels only in the misses.
+            linked = 2 * self._linked_bound(linked + border @ self._misses)
+            border += self.border.bound(self._misses @ linked)
+            linked += border @ fits
+        bound[split.others] = others = np.append(linked, border)
+        bound[split.levels] = 2 * (first + products @ others * own.reciprocals)  # twice, for rounding
         return bound / self.scale
+
+    def _linked_bound(self, sizes: np.ndarray) -> np.ndarray:
+        assert self.graph
+        units = np.abs(self.graph.units)
+        return self.graph.resistances @ (sizes / units) / units
+
+    @cached_property
+    def _misses(self) -> np.ndarray:
+        """At least the size of the fits' exact residuals."""
+        own, squares = self.own, self.own.squares[: len(self.split.linked)]
+        rounding = sum_error(len(self.split.codes)) * np.sqrt(np.outer(own.sizes, squares))
+        return np.abs(own.residuals) + 4 * rounding
+
+    def _feedback(self) -> float:
+        """The share of a bound on the linked levels that comes back to them through the border."""
+        assert self.graph
+        units = np.abs(self.graph.units)
+        border = self.border.bound(self._misses @ (1 / units))
+        return float(np.max(self._linked_bound(border @ self._misses) * units))
 
     def relations_hold(self) -> bool:
         """Whether each column that was dropped is exactly a combination of the rest."""
-        return all(map(self._in_span_of_levels, self.complement.relations()))
-
-    def _in_span_of_levels(self, relation: np.ndarray) -> bool:
-        """Whether whole multiples of the other columns, near this relation, have one value in each level."""
-        used = np.flatnonzero(relation)
-        if not (multiples := whole_multiples(relation[used])):
+        relations = self.border.relations()
+        multiples = np.zeros(relations.shape)
+        for relation, whole in zip(relations, multiples, strict=True):
+            used = np.flatnonzero(relation)
+            whole[used] = whole_multiples(relation[used]) or 0
+        if not multiples[np.arange(len(multiples)), self.border.dropped].all():
             return False
-        part, factors = self.split.rest[:, used], np.array(multiples, float)
-        whole = np.all(part.data == np.rint(part.data)) and np.all(abs(part) @ abs(factors) < 2.0**53)
-        if not (whole or len(used) == 1):
-            return False  # the sums would round
-        values, entries = part @ factors, self.split.by_level.tocoo()
-        level, rows = entries.coords
-        without_level = np.delete(values, rows)
-        return not without_level.any() and _alike(level, values[rows]) and _alike(level, entries.data)
+        return self._add_exactly(multiples[np.count_nonzero(multiples, axis=1) > 1]) and all(
+            map(self._in_span_of_levels, multiples)
+        )
+
+    def _add_exactly(self, multiples: np.ndarray) -> bool:
+        matrix, used = self.split.matrix, self.split.border[multiples.any(axis=0)]
+        if not len(used := used[used < matrix.width]):
+            return True
+        values = matrix.take_columns(used).take(self.rows).to_array().data
+        largest = np.abs(values).max(initial=1.0) * np.abs(multiples).sum(axis=1).max()
+        return np.array_equal(values, np.rint(values)) and largest < 2.0**52
+
+    def _in_span_of_levels(self, multiples: np.ndarray) -> bool:
+        """Whether this combination of the border is one value for each level, or a sum of two whole ones."""
+        split, graph, rows = self.split, self.graph, self.rows
+        theta = np.zeros(split.matrix.width + 1)
+        theta[split.border] = multiples
+        values, first = split.matrix.times(theta)[rows], split.codes[rows]
+        if not values.any() or (self._has_indicators and _alike(first, values)):
+            return True
+        if graph is None:
+            return False
+        fitted = graph.whole_fit(multiples @ self.own.fits)[rows]
+        is_whole = (
+            np.array_equal(values, np.rint(values)) and max(abs(values).max(), abs(fitted).max()) < 2.0**52
+        )
+        return (is_whole and _alike(first, values - fitted)) or _alike(graph.codes[rows], values)
+
+    @cached_property
+    def _has_indicators(self) -> bool:
+        return bool(np.isfinite(_units(self.split.codes, self.split.values, len(self.own.reciprocals))).all())
 
 
-def _basis_of_complement(upper: np.ndarray, own_diagonal: np.ndarray) -> ColumnBasis:
-    return ColumnBasis(symmetric(upper, np.ones(len(upper))), np.arange(len(upper)), own_diagonal)
+def _magnitudes(matrix: sp.csr_array) -> sp.csr_array:
+    """SciPy's `abs` would sort each row first."""
+    return sp.csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
 
 
-def _alike(level: np.ndarray, values: np.ndarray) -> bool:
-    """Whether rows of the same level have the same value."""
-    one_of_each = np.zeros(level.max(initial=0) + 1)
-    one_of_each[level] = values
-    return np.array_equal(one_of_each[level], values)
+def _units(codes: np.ndarray, values: np.ndarray | None, count: int) -> np.ndarray:
+    """The one value of each level's column, or NaN if it has several."""
+    units = np.ones(count + 1)
+    if values is not None:
+        units[codes] = values
+        units[codes[units[codes] != values]] = np.nan
+    return units[:-1]
+
+
+def _alike(codes: np.ndarray, values: np.ndarray) -> bool:
+    """Whether rows of the same level have the same value, which is 0 in those without a level."""
+    one_of_each = np.zeros(codes.max(initial=0) + 2)
+    one_of_each[codes] = values
+    one_of_each[-1] = 0.0
+    return np.array_equal(one_of_each[codes], values)

@@ -7,9 +7,10 @@ rounding, and a second such move, which is never made, would leave none. Its siz
 the domain, and charged to the bound.
 
 The matrix has a side for each column of Z only. It must be well conditioned once columns that provably
-repeat others are left out. The levels of one category need no place in it: see `levels.py`.
+repeat others are left out. The levels of two categories need no place in it: see `levels.py`.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,9 +23,9 @@ from descend.certificate.dependence import ColumnBasis, relations_hold
 from descend.certificate.dual_point import DualPoint
 from descend.certificate.levels import LevelBasis
 from descend.data.block import Block, Point, by_row, pair_weights
-from descend.data.categories import among
+from descend.data.categories import Categories, among, level_count
 from descend.data.matrix import Matrix, Standardisation
-from descend.linalg.costs import affordable
+from descend.linalg.costs import SMALL_COMPLEMENT, affordable, fits_beside
 from descend.linalg.hessian import Hessian, coupled, standardisation, symmetric
 from descend.linalg.schur import LevelSplit
 from descend.numerics import maths
@@ -33,10 +34,13 @@ from descend.objective import LinearObjective
 
 # The longest that the second move may be, as a share of a row's slack. See `LossTerm.move_within`.
 LONGEST_MOVE = 0.25
+SHORTEST_CHORD = 1e-4  # of the slack. The slope of a shorter one would be rounding
 # Rows at the very end of the domain, as Huber's outliers are, get this share as slack. It costs as much gap.
 SHRINKAGE = 1e-8
 # Under a margin loss, a |u| below this share of the typical one is set to 0: its row is beyond the margin.
 NEGLIGIBLE = 1e-4
+# Beside two categories, each further column takes a sparse solve. More would cost many times the fit.
+MOST_SOLVES = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,31 +96,36 @@ def projections(
     loss, data = objective.loss, objective.data
     columns = np.flatnonzero(unheld.reshape(-1, data.width).any(axis=0))
     classes = data.outputs[0] if loss.per_class else 1
-    whole = 2 * len(columns) > data.width and affordable(objective, classes * objective.shape[-1])
-    levels = None
-    if not (whole or affordable(objective, classes * (len(columns) + objective.intercept))):
-        levels = eliminated_levels(objective, columns)
-        if levels is None or not unheld[..., columns].all():
-            return
+    ways: list[Categories] = []  # the categories that each eliminates
+    if unheld[..., columns].all() and not (hessian and hessian.exact):
+        ways += _eliminated(objective, columns)
+    if affordable(objective, classes * (len(columns) + objective.intercept)):
+        ways.append(())
+    if not ways:
+        return
     size = np.sqrt(data.total(dual_point.mean_square, dual, passes=0))
     candidates = [dual]
     if loss.link == "identity" and not loss.quadratic:  # under a link, u never reaches the domain's end
         candidates.append(_Loosened(loss, dual, NEGLIGIBLE * size * loss.classifies))
-    for candidate in candidates:
+    most = 2 * len(columns) > data.width and affordable(objective, classes * objective.shape[-1])
+    for levels, candidate in itertools.product(ways, candidates):
+        whole = len(columns) == data.width or (most and not levels)
         slack = _Slack(candidate, size + (size == 0), None if whole else columns)
         projection = Projection(objective, slack, unheld, levels)
         if projection.prepare(hessian):
             yield projection
 
 
-def eliminated_levels(objective: LinearObjective, columns: np.ndarray) -> slice | None:
-    """Among these columns, the levels of a category without which the rest fit a matrix, if there is one."""
+def _eliminated(objective: LinearObjective, columns: np.ndarray) -> list[Categories]:
+    """Among these columns, one or two categories that are worth eliminating, if there are any."""
+    side = len(columns) + objective.intercept
+    if objective.loss.per_class or (side < SMALL_COMPLEMENT / 4 and affordable(objective, side)):
+        return []
     categories = among(objective.data.categories, columns)
-    if not categories or objective.loss.per_class:
-        return None
-    levels = categories[0]
-    others = len(columns) + objective.intercept - (levels.stop - levels.start)
-    return levels if affordable(objective, others) else None
+    plans = [categories[:1]] if categories else []
+    if len(categories) > 1 and side - level_count(categories[:2]) <= MOST_SOLVES:
+        plans.insert(side - level_count(categories[:1]) <= SMALL_COMPLEMENT, categories[:2])
+    return [plan for plan in plans if fits_beside(objective, plan, side)][:1]
 
 
 class Projection:
@@ -125,14 +134,14 @@ class Projection:
     dual: DualPoint  # after the first move
 
     def __init__(
-        self, objective: LinearObjective, slack: _Slack, unheld: np.ndarray, levels: slice | None
+        self, objective: LinearObjective, slack: _Slack, unheld: np.ndarray, levels: Categories
     ) -> None:
         self.objective, self.slack, self.levels = objective, slack, levels
         self.columns = np.arange(objective.data.width) if slack.columns is None else slack.columns
         self.side = len(self.columns) + objective.intercept
         centre, scale = standardisation(objective)
         # Centring would fill the levels' diagonal.
-        self.standard = centre[self.columns] * (levels is None), scale[self.columns]
+        self.standard = centre[self.columns] * (not levels), scale[self.columns]
         self.shift, self.scale = np.append(self.standard[0], 0.0), np.append(self.standard[1], 1.0)
         outputs = math.prod(objective.data.outputs)
         chosen = np.ones((outputs, self.side), bool)
@@ -143,7 +152,7 @@ class Projection:
     def prepare(self, hessian: Hessian | None) -> bool:
         """Factor the matrices and make the first move. False if the columns allow no proof."""
         objective, data = self.objective, self.objective.data
-        if not (self._factor(hessian) if self.levels is None else self._eliminate(self.levels)):
+        if not (self._eliminate() if self.levels else self._factor(hessian)):
             return False
         residuals = self._standardised(data.total(_correlations, self.slack))
         steps = np.array([basis.solve(r) for basis, r in zip(self.bases, residuals, strict=True)])
@@ -165,18 +174,26 @@ class Projection:
             self.bases.append(basis)
         return True
 
-    def _eliminate(self, levels: slice) -> bool:
+    def _eliminate(self) -> bool:
         objective, data = self.objective, self.objective.data.in_memory
         assert data is not None
-        counted = np.flatnonzero(data.whole.weights)
-        split = LevelSplit(data.matrix.take(counted).take_columns(self.columns), levels, objective.intercept)
-        for weights in np.hstack(data.total(_listed_weights, self.slack)):
-            basis = LevelBasis(split, weights[counted], self.scale[: self.side])
+        if self.slack.columns is None:
+            split = LevelSplit.of(data, self.levels, objective.intercept)
+        else:
+            split = LevelSplit(data.matrix.take_columns(self.columns), self.levels, objective.intercept)
+        terms = self._terms(self.slack.dual)
+        for k, weights in enumerate(np.hstack(data.total(_listed_weights, self.slack))):
+            counted = np.concatenate(data.total(_Counted(self.slack, k).listed, passes=0))
+            basis = LevelBasis(split, weights, self.scale[: self.side], counted, terms[k])
             if not (basis.well_conditioned and basis.relations_hold()):
                 return False
             self.bases.append(basis)
         self.bases *= len(self.chosen) // len(self.bases)
         return True
+
+    def _terms(self, dual: DualPoint) -> np.ndarray:
+        """For each output, the rows' |p u|."""
+        return np.hstack(self.objective.data.total(_listed_terms, dual, passes=0))
 
     @property
     def _factors(self) -> Any:
@@ -222,15 +239,20 @@ class Projection:
         The correlations are those of `dual`, laid out as storages take them. None if it may leave the domain.
         """
         objective, kept = self.objective, np.append(self.columns, -1)
-        errors = 2 * errors[kept].reshape(len(kept), -1).T * self.scale  # centring doubles them at most
+        errors, longest_row = errors[kept].reshape(len(kept), -1).T[:, : self.side], self.side
+        if self.levels:  # a level has few of the rows, and a row few of the levels
+            pairs = zip(self.bases, self._terms(self.dual), strict=True)
+            errors = np.fmin(errors, [basis.errors(terms) for basis, terms in pairs])  # type: ignore[union-attr]
+            longest_row -= level_count(self.levels) - len(self.levels)
+        errors = 2 * errors * self.scale[: self.side]  # centring doubles them at most
         residuals = np.abs(self._standardised(correlations[kept]))
-        residuals += errors[:, : self.side].reshape(residuals.shape)
+        residuals += errors.reshape(residuals.shape)
         steps = np.array([basis.bound(r) for basis, r in zip(self.bases, residuals, strict=True)])
         steps /= self._factors
         energy = np.vecdot(steps, residuals)
         longest = steps.reshape(-1, self.side).max(axis=0) * self.scale[: self.side]
         steepness, squares, moves = objective.data.total(
-            _reach, self.slack, self.dual, objective.point(x), self.standard[0], longest
+            _reach, self.slack, self.dual, objective.point(x), self.standard[0], longest, longest_row
         )
         if not np.max(moves) <= LONGEST_MOVE:
             return None
@@ -256,6 +278,9 @@ class _Counted:
         used = (self.slack.dual.values(block) != 0) | (self.slack.values(block) > 0)
         return used.reshape(len(block), -1)[:, self.system] & (block.weights > 0)
 
+    def listed(self, block: Block) -> list[Values]:
+        return [self(block)]
+
 
 def _weights(block: Block, slack: _Slack) -> Any:
     """Of the rows, for each Gram matrix."""
@@ -271,6 +296,10 @@ def _listed_weights(block: Block, slack: _Slack) -> list[np.ndarray]:
     return [np.asarray(_weights(block, slack))]
 
 
+def _listed_terms(block: Block, dual: DualPoint) -> list[np.ndarray]:
+    return [abs(by_row(block.weights, dual.values(block))).reshape(len(block), -1).T]
+
+
 def _grams(block: Block, slack: _Slack, standard: Standardisation) -> tuple[np.ndarray, ...]:
     return tuple(slack.matrix(block).gram(column, standard) for column in _weights(block, slack))
 
@@ -280,7 +309,13 @@ def _correlations(block: Block, slack: _Slack) -> np.ndarray:
 
 
 def _reach(
-    block: Block, slack: _Slack, moved: DualPoint, point: Point, centre: np.ndarray, longest: np.ndarray
+    block: Block,
+    slack: _Slack,
+    moved: DualPoint,
+    point: Point,
+    centre: np.ndarray,
+    longest: np.ndarray,
+    longest_row: int,
 ) -> tuple[Any, np.ndarray, list[float]]:
     """How steep the rows' gaps are along a move; the columns' squares times slack; the most of it used.
 
@@ -289,10 +324,12 @@ def _reach(
     loss, u, before = moved.loss, moved.values(block), slack.values(block)
     now = _Slack(moved, slack.usual, None).values(block)
     squares = slack.matrix(block).squared_distances(centre, longest[: len(centre)])
-    change = (len(centre) * squares) ** 0.5 + float(longest[len(centre) :].sum())
+    change = (longest_row * squares) ** 0.5 + float(longest[len(centre) :].sum())
     # The move is measured in the slack from before the first one, which may have used some up.
     moves = by_row(change, maths.where(before > 0, before / now, 0.0))
-    slopes = loss.gap_slopes(block.y, block.margins(point), u, now)
+    farthest = float(moves.max())
+    chord = 1.0 if loss.per_class else min(max(2 * farthest, SHORTEST_CHORD), 1.0)
+    slopes = loss.gap_slopes(block.y, block.margins(point), u, chord * now)
     steepness = maths.weighted_sum(block.weights, maths.where(before > 0, before * slopes**2, 0.0))
     widest = maths.row_maximum(before.reshape(len(block), -1))[:, 0]  # over the outputs
-    return steepness, block.matrix.moments(block.weights * widest)[1], [float(moves.max())]
+    return steepness, block.matrix.moments(block.weights * widest)[1], [farthest]

@@ -13,6 +13,10 @@ def widest_first(runs: Iterable[slice]) -> Categories:
     return tuple(sorted((run for run in runs if run.stop > run.start), key=lambda run: run.start - run.stop))
 
 
+def level_count(categories: Categories) -> int:
+    return sum(run.stop - run.start for run in categories)
+
+
 def among(categories: Categories, columns: np.ndarray) -> Categories:
     """Those of the matrix of these columns. It has none unless they are in order."""
     if np.any(columns[1:] <= columns[:-1]):

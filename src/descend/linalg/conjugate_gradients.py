@@ -1,6 +1,7 @@
 """Preconditioned conjugate gradients (Hestenes and Stiefel, 1952), with a system in each row."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -15,19 +16,24 @@ def row_dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def conjugate_gradients(
-    times: Operator, precondition: Operator, rhs: np.ndarray, accuracy: float
+    times: Operator,
+    precondition: Operator,
+    rhs: np.ndarray,
+    accuracy: float,
+    noise: Any = 0.0,
+    most_products: int = MOST_PRODUCTS,
 ) -> np.ndarray:
-    """Solve times(x) = rhs, until the residual has shrunk by `accuracy`."""
+    """Solve times(x) = rhs, until the residual has shrunk by `accuracy`, or its square to `noise`."""
     solution, residual = np.zeros_like(rhs), rhs.copy()
     direction = precondition(residual)
     size = row_dots(residual, direction)
-    goal = accuracy**2 * size
-    for _ in range(MOST_PRODUCTS):
+    goal = np.maximum(accuracy**2 * size, noise)
+    for _ in range(most_products):
         if not (size > goal).any():
             break
         product = times(direction)
         length = size / row_dots(direction, product)
-        usable = (length > 0) & (length < np.inf)
+        usable = (length > 0) & (length < np.inf) & (size > noise)
         length = np.where(usable, length, 0.0)
         solution += length * direction
         residual -= length * product

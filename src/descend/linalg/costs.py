@@ -2,7 +2,10 @@
 
 import math
 
+import numpy as np
+
 from descend.data.block import Estimate
+from descend.data.categories import Categories, level_count
 from descend.data.matrix import BLAS_ADVANTAGE
 from descend.objective import LinearObjective
 
@@ -16,9 +19,11 @@ STEP_OVERHEAD = 1e6
 DEAREST_ROW_SPACE = 150
 # Rows in a sampled Hessian. With fewer, its errors cost more steps than the sample saves.
 SAMPLE_PER_COLUMN, SMALLEST_SAMPLE = 5, 4000
-LONGEST_ROW = 32  # entries on average. Longer rows are not worth a search for a category
 # A Schur complement may have this many times the usual side: the rows are short, and it is held only briefly.
 ROOMIER = 1.5
+SMALL_COMPLEMENT = 1200  # up to this side, its dense factor costs less than sparse solves
+FEW_LEVELS = 32  # so few meet most other levels, so their part of a complement is dense anyway
+LIGHT_L2 = 0.02  # in rows. SDCA's passes grow like the inverse of it
 
 
 def affordable(objective: LinearObjective, side: int, count: int = 1) -> bool:
@@ -73,19 +78,44 @@ def sampled_cost(objective: LinearObjective, estimate: Estimate, count: int = 1)
     return forming_cost(objective, count * rows, count * objective.shape[-1] ** 3)
 
 
+def fits_beside(objective: LinearObjective, categories: Categories, side: int) -> bool:
+    """Whether there is room for the border that these categories leave of so many columns."""
+    linked, border = level_count(categories[1:]), side - level_count(categories)
+    room = ROOMIER**2 * max(objective.data.entries, SMALL_MATRIX)
+    return affordable(objective, int(border / ROOMIER)) and linked * border <= room
+
+
+def has_loose_levels(objective: LinearObjective) -> bool:
+    """Whether the widest category is free, or so lightly shrunk that first-order methods would crawl."""
+    data = objective.data
+    l2 = np.broadcast_to(objective.penalty.curvature, (*objective.shape[:-1], data.width))
+    if l2.min(initial=math.inf) * data.rows >= LIGHT_L2 or not data.categories:
+        return False
+    return bool(np.median(l2[..., data.categories[0]]) * data.rows < LIGHT_L2)
+
+
+def schur_plan(objective: LinearObjective) -> Categories | None:
+    """The categories that a `SchurHessian` eliminates, where it applies."""
+    data, side = objective.data, objective.shape[-1]
+    if data.outputs or not objective.penalty.smooth or not data.categories:
+        return None
+    first = data.categories[:1]
+    plans = [first, (*first, *(own for own in data.categories[1:] if level_count((own,)) > FEW_LEVELS))]
+    # Shrunk levels keep the dense form for as long as they can, since REML wants its exact inverse.
+    if side - level_count(first) > SMALL_COMPLEMENT and has_loose_levels(objective):
+        plans.reverse()
+    return next((plan for plan in plans if fits_beside(objective, plan, side)), None)
+
+
 def schur_cost(objective: LinearObjective) -> float:
     """Of forming and factoring a `SchurHessian`. Infinite where it does not apply."""
     data = objective.data
-    if data.entries > LONGEST_ROW * data.rows or data.outputs:
+    if (plan := schur_plan(objective)) is None:
         return math.inf
-    if not objective.penalty.smooth or objective.loss.needs_smoothing or not data.categories:
-        return math.inf
-    levels = data.categories[0].stop - data.categories[0].start
-    side = data.width + 1 - levels
-    if levels < side or not affordable(objective, int(side / ROOMIER)):
-        return math.inf
+    levels, side = level_count(plan[:1]), data.width + 1 - level_count(plan)
     products = (data.entries**2 / data.rows + levels * min(data.entries / levels / 4, side) ** 2) / 2
-    return (4 * data.entries + products + side**3 / 12 / BLAS_ADVANTAGE) / sweep_work(objective)
+    solves = (len(plan) > 1) * (side + 8) * data.entries
+    return (4 * data.entries + products + solves + side**3 / 12 / BLAS_ADVANTAGE) / sweep_work(objective)
 
 
 def sweep_work(objective: LinearObjective) -> float:

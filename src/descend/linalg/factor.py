@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from descend.data.meter import check_deadline
 from descend.kernels import blas
 from descend.kernels.active_set import SMALLEST_PIVOT
+from descend.kernels.grams import fill_symmetric
 from descend.kernels.threads import parallel_map
 
 # Columns that one step of the blocked factorisation takes. Wider ones leave other threads idle for longer.
@@ -65,6 +66,14 @@ class Cholesky:
     def inverse_diagonal(self) -> np.ndarray:
         inverse = lapack.dtrtri(np.triu(self.upper))[0] if len(self.upper) else self.upper
         return self.scale**2 * np.vecdot(inverse, inverse)
+
+    def inverse(self) -> np.ndarray:
+        if not len(self.upper):
+            return np.empty((0, 0))
+        upper = lapack.dpotri(self.upper.T, lower=True)[0].T
+        inverse = np.empty(upper.shape)
+        fill_symmetric(upper, self.scale, inverse)
+        return inverse
 
 
 @dataclass

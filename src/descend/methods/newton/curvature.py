@@ -6,8 +6,18 @@ from collections.abc import Callable
 import numpy as np
 
 from descend.data.block import EXACT, Estimate
+from descend.data.categories import level_count
 from descend.data.centres import column_centres
-from descend.linalg.costs import affordable, forming_cost, has_blocks, matrix_cost, sample_size, schur_cost
+from descend.linalg.costs import (
+    affordable,
+    forming_cost,
+    has_blocks,
+    has_loose_levels,
+    matrix_cost,
+    sample_size,
+    schur_cost,
+    schur_plan,
+)
 from descend.linalg.hessian import Hessian
 from descend.linalg.hessian_operator import HessianOperator
 from descend.linalg.lbfgs import SecantPairs
@@ -35,6 +45,7 @@ FIRST_DAMPING, DAMPING_FACTOR, LEAST_DAMPING = 1e-2, 10, 1e-8
 STRAIGHT = 0.9  # of the slope's promise. A true Newton step gains half, so this one has met no curvature
 MISLED = 0.1  # of a step: a shorter one shows that the secant pairs are out of date
 DEAREST_SCHUR = 100  # sweeps, which is what conjugate gradients need on one-hot data
+LONGEST_ROW = 32  # entries on average. Longer rows are not worth a search for a category that l2 holds
 
 
 def cheapest_hessian(objective: LinearObjective) -> str:
@@ -52,8 +63,16 @@ def cheapest_hessian(objective: LinearObjective) -> str:
 
 def eliminates(objective: LinearObjective) -> bool:
     """Whether eliminating one category's levels, by a Schur complement, makes the Hessian much cheaper."""
-    cost = matrix_cost(objective)
-    return cost > 2 * CHEAP and schur_cost(objective) < min(cost / 2, DEAREST_SCHUR)
+    cost, data = matrix_cost(objective), objective.data
+    if cost <= 2 * CHEAP or data.outputs or not objective.penalty.smooth:
+        return False
+    if objective.loss.smooth and has_loose_levels(objective):
+        return schur_cost(objective) < cost / 2
+    if data.entries > LONGEST_ROW * data.rows or objective.loss.needs_smoothing:
+        return False
+    plan = schur_plan(objective) or ()
+    takes_most = len(plan) == 1 and 2 * level_count(plan) > data.width
+    return takes_most and schur_cost(objective) < min(cost / 2, DEAREST_SCHUR)
 
 
 def _proof_takes_the_matrix(objective: LinearObjective) -> bool:

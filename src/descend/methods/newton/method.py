@@ -28,6 +28,7 @@ from descend.linalg.costs import matrix_cost
 from descend.methods.engine import Engine, LinearMethod, require_linear
 from descend.methods.newton import compiled, line_search
 from descend.methods.newton.curvature import Curvature, cheapest_hessian, eliminates
+from descend.methods.newton.first_point import matched_means
 from descend.methods.newton.smoothing import Smoothing
 from descend.methods.protocol import Iterate, Run
 from descend.methods.working_set import WorkingSet, can_screen
@@ -96,7 +97,7 @@ class NewtonEngine(Engine):
     def iterates(self, x: np.ndarray) -> Iterator[Iterate]:
         problem = self.problem
         if (guess := problem.first_guess(x)) is not None:
-            x = guess
+            x = matched_means(problem, guess)
         steps, smoothing = 0, Smoothing(problem, x)
         if self.compiled:
             x, steps = yield from compiled.steps(problem, x, self.run, self.tol)
@@ -189,7 +190,7 @@ class NewtonEngine(Engine):
         problem = self.problem
         if abs(gain) <= OBJECTIVE_NOISE and self.at_rounding:
             return True
-        if self.curvature.kind == "sweeps" and self.stationary:
+        if self.curvature.kind != "exact" and self.stationary:
             return True  # each further digit would cost as many passes as the first
         unbounded = problem.has_recession_direction and not problem.loss.attains_infimum
         return unbounded and objective - problem.loss.infimum <= EPSILON * first  # the classes are separable
