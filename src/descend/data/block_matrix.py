@@ -40,6 +40,7 @@ class BlockMatrix:
     looked_up: np.ndarray  # marks the columns of tables that are too long to cross-tabulate
     categories: Callable[[], Categories]
     dense = False
+    repays_compiling = True
 
     @classmethod
     def of(cls, X: ColumnBlocks) -> Self:

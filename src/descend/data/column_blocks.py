@@ -44,6 +44,7 @@ class ColumnBlocks:
     """Dense arrays, sparse matrices and `Codes`, side by side."""
 
     blocks: Sequence[Any]
+    compiled: bool = True  # if not, there is one dense block, which is left to NumPy
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -74,7 +75,7 @@ class ColumnBlocks:
             if block.shape[0] != self.shape[0]:
                 raise ValueError(f"{name} has {block.shape[0]} rows, and the first has {self.shape[0]}")
             blocks.append(_checked(name, block) if isinstance(block, Codes) else checks.checked_matrix(block))
-        return ColumnBlocks(blocks)
+        return replace(self, blocks=blocks)
 
 
 def _checked(name: str, block: Codes) -> Codes:

@@ -12,6 +12,7 @@ from descend.data.checks import LARGEST_VALUE
 from descend.data.column_blocks import ColumnBlocks
 from descend.data.dataset import add
 from descend.data.matrix import Matrix, MemoryMatrix
+from descend.data.numpy_matrix import NumpyMatrix
 from descend.kernels.moments import has_repeats
 from descend.kernels.threads import parallel_map, shares
 from descend.numerics import maths
@@ -22,7 +23,7 @@ STRETCH = 200_000  # values that are compared at a time, so that the first which
 def _stored(X: Any) -> InMemory:
     """The storage that suits a checked matrix."""
     if isinstance(X, ColumnBlocks):
-        return BlockMatrix.of(X)
+        return BlockMatrix.of(X) if X.compiled else NumpyMatrix.of(*X.blocks)
     if sp.issparse(X) and _all_ones(X.data):
         return MemoryMatrix.sparse(None, X.indices, X.indptr, X.shape[1])
     return MemoryMatrix.of(X)

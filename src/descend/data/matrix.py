@@ -101,6 +101,7 @@ class MemoryMatrix:
     # All views of a matrix share one search, which is made at the first question: most fits never ask.
     categories: Callable[[], Categories] = tuple
     sweep_type: Any = np.float64  # in which a sweep of dense rows for many outputs multiplies
+    repays_compiling = True
 
     @classmethod
     def of(cls, X: Any) -> Self:

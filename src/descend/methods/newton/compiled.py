@@ -37,6 +37,12 @@ def suits(problem: LinearProblem) -> bool:
     return bool(data.in_memory and plain_loss and separable and not (problem.batch and loss.quadratic))
 
 
+def repays(problem: LinearProblem, run: Run) -> bool:
+    """The wait for the compiler. A path has many fits to share it."""
+    data = problem.data.in_memory
+    return bool(data and data.matrix.repays_compiling) or problem.batch or run.warm.on_path
+
+
 def steps(
     problem: LinearProblem, x: np.ndarray, run: Run, tol: float
 ) -> Generator[Iterate, None, tuple[np.ndarray, int]]:

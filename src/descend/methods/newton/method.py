@@ -83,7 +83,7 @@ class Newton(LinearMethod):
 class NewtonEngine(Engine):
     def __init__(self, problem: LinearProblem, run: Run, kind: str | None = None) -> None:
         super().__init__(problem, run)
-        self.compiled = kind in (None, "exact") and compiled.suits(problem)
+        self.compiled = kind in (None, "exact") and compiled.suits(problem) and compiled.repays(problem, run)
         self.kind = "exact" if self.compiled else kind or cheapest_hessian(problem)
         run.method = Newton(self.kind)
         run.counting = "forming a Hessian counts as one pass at most, though it can take as long as many"

@@ -15,7 +15,7 @@ from descend.modelling.design.term import Slot, Term, slots_of
 
 # Up to this many features for each entry of a row, a dense matrix is the faster and no larger.
 DENSE_RATIO = 1.5
-# Entries. A smaller table is fitted as fast when dense, and its first fit compiles fewer kernels.
+# Entries. A smaller table is fitted as fast when dense, and does not repay compiling.
 SMALL = 100_000
 # Columns are written into rows a cached block at a time.
 BLOCK_ENTRIES, FEWEST_BLOCK_ROWS = 2**17, 2048
@@ -55,8 +55,9 @@ def expanded(X: Any) -> Any:
 
 
 def dense_if_small(X: Any) -> Any:
-    is_small = isinstance(X, ColumnBlocks) and math.prod(X.shape) < SMALL
-    return expanded(X).toarray() if is_small else X
+    if math.prod(X.shape) >= SMALL:
+        return X
+    return ColumnBlocks([X if isinstance(X, np.ndarray) else expanded(X).toarray()], compiled=False)
 
 
 def _from_slots(slots: list[tuple[int, Slot]], shape: tuple[int, int]) -> Any:
