@@ -2,15 +2,12 @@
 
 import glob
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-import numpy as np
-
-from descend.files.tables.source import Cells, Numbers, Source, Texts
-from descend.files.tables.spelling import Spelling
+from descend.files.tables.source import Source
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -57,34 +54,8 @@ def with_keys(source: Source, keys: dict[str, str]) -> Source:
     keys = {key: value for key, value in keys.items() if source.position(key) is None}
     return replace(
         source,
-        cells=_KeyedCells(list(keys.values()), source.cells, len(source.places)),
+        cells=source.cells.after_constants(keys.values(), len(source.places)),
         headings=[*keys, *source.headings],
         categorical={*range(len(keys)), *(k + len(keys) for k in source.categorical)},
         periods={k + len(keys) for k in source.periods},
     )
-
-
-@dataclass(frozen=True)
-class _KeyedCells:
-    """Constant columns, and then the file's own."""
-
-    values: list[str]
-    own: Cells
-    rows: int
-
-    def typed_numbers(self, k: int) -> Numbers | None:
-        return None if k < len(self.values) else self.own.typed_numbers(k - len(self.values))
-
-    def plain_numbers(self, k: int, spelling: Spelling) -> np.ndarray | None:
-        return None if k < len(self.values) else self.own.plain_numbers(k - len(self.values), spelling)
-
-    def texts(self, k: int) -> Texts:
-        if k < len(self.values):
-            return Texts([self.values[k]], np.zeros(self.rows, np.int32))
-        return self.own.texts(k - len(self.values))
-
-    def order(self, k: int) -> list[str]:
-        return [] if k < len(self.values) else self.own.order(k - len(self.values))
-
-    def release(self) -> None:
-        self.own.release()

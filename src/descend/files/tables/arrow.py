@@ -64,6 +64,10 @@ class ArrowCells:
         levels = pa.chunked_array([chunk.dictionary for chunk in column.chunks])
         return ArrowCells([levels]).texts(0).distinct if len(levels) else []
 
+    def after_constants(self, texts: Iterable[str], rows: int) -> "ArrowCells":
+        constants = [pa.chunked_array([pa.repeat(text_scalar(text), rows)]) for text in texts]
+        return ArrowCells(constants + self.columns)
+
     def release(self) -> None:
         self.columns.clear()
         pa.default_memory_pool().release_unused()

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,9 +47,14 @@ class _FrameCells:
 
     def order(self, k: int) -> list[str]:
         cells = self.columns[k]
+        if isinstance(cells, nw.Series) and not nw.is_ordered_categorical(cells):
+            return []
         if arrow := _as_arrow(cells):
             return arrow.order(0)
         return list(map(_text, getattr(getattr(cells, "dtype", None), "categories", ())))
+
+    def after_constants(self, texts: Iterable[str], rows: int) -> "_FrameCells":
+        return _FrameCells([np.full(rows, text) for text in texts] + self.columns)
 
     def release(self) -> None:
         self.columns.clear()

@@ -74,6 +74,9 @@ class Cells(Protocol):
     def order(self, k: int) -> list[str]:
         """The levels of an ordered category, as `texts` writes them. Of any other column, none."""
 
+    def after_constants(self, texts: Iterable[str], rows: int) -> "Cells":
+        """With a column of each of these texts in front."""
+
     def release(self) -> None:
         """Give back their memory, once all that is wanted has been read."""
 
