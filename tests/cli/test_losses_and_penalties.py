@@ -12,7 +12,7 @@ import pytest
 from sklearn import datasets, linear_model, metrics
 
 import descend
-from descend.modelling import tallies
+from descend.modelling import accumulators
 
 ROWS = 400
 
@@ -146,7 +146,7 @@ def test_decimal_commas_do_not_pass_for_lists_in_silence(run):
 
 @pytest.mark.parametrize("parts", ["", "--memory 1GB"])
 def test_the_auc_is_scikit_learns(run, frame, parts, monkeypatch):
-    monkeypatch.setattr(tallies, "MOST_RANKS", 100)
+    monkeypatch.setattr(accumulators, "MOST_RANKS", 100)
     frame = frame.assign(x=frame.x.round(2), y=frame.y > 0.5)[["x", "n", "y"]]
     frame.to_csv("t.csv", index=False)
     run("fit t.csv -o model --weight n")

@@ -152,7 +152,7 @@ def test_an_sql_interval_is_a_duration():
     """Arrow cannot write one, so this file was made by DuckDB, from the query in the next line."""
     # SELECT * FROM (VALUES (INTERVAL '90 minutes'), (NULL), (INTERVAL '1 month 2 days')) AS t(took)
     source = read_data(Path(__file__).with_name("interval.parquet"), Layout())
-    table = read_columns(source, {"took": 0}, (), spelling.Spelling(), spelling.Spelling(), {})
+    table = read_columns(source, {"took": 0}, (), spelling.Locale(), spelling.Locale(), {})
     np.testing.assert_array_equal(table.numbers("took"), [5400, np.nan, 32 * 86_400])
 
 

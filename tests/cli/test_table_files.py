@@ -19,7 +19,7 @@ import descend
 from descend.files import text
 from descend.files.opening import read_data
 from descend.files.tables import delimited, source
-from descend.files.tables.spelling import Spelling
+from descend.files.tables.spelling import Locale
 from descend.kernels.threads import using_threads
 from descend.modelling.design import learning
 
@@ -274,7 +274,7 @@ def test_rows_keep_their_order_in_a_table_that_is_read_in_parallel():
     for name in ("t.parquet", "t.csv"):
         with using_threads(4):
             cells = read_data(Path(name), source.Layout()).cells
-        values = cells.plain_numbers(0, Spelling()) if name == "t.csv" else cells.typed_numbers(0).values
+        values = cells.plain_numbers(0, Locale()) if name == "t.csv" else cells.typed_numbers(0).values
         distinct, codes = cells.texts(1)
         assert (values == numbers).all() and (np.array(distinct, int)[codes] == numbers // 1000).all()
 

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pytest
 
 from descend.files.tables.frames import frame_source
-from descend.files.tables.spelling import Spelling
+from descend.files.tables.spelling import Locale
 from descend.files.tables.table import read_columns
 from descend.modelling.design.summary import summarise
 
 
 def column_of(cells):
-    return read_columns(frame_source({"x": cells}), {"x": 0}, (), Spelling(), Spelling(), {}).columns["x"]
+    return read_columns(frame_source({"x": cells}), {"x": 0}, (), Locale(), Locale(), {}).columns["x"]
 
 
 def in_parts(cells, weights, cuts):

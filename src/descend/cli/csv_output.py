@@ -8,8 +8,8 @@ import numpy as np
 
 from descend.files.libsvm_tokens import NUMBER
 from descend.files.tables.source import Texts
+from descend.modelling.accumulators import best_class
 from descend.modelling.predictor import Predictor
-from descend.modelling.tallies import best_class
 
 CELLS_AT_A_TIME = 100_000
 

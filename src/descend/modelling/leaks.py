@@ -14,10 +14,10 @@ from scipy.special import gammaln
 
 from descend.files.tables.frames import frame_source, some_rows
 from descend.files.tables.source import Source
-from descend.files.tables.spelling import DATE, Spelling
+from descend.files.tables.spelling import DATE, Locale
 from descend.files.tables.table import read_columns
 from descend.modelling.design.kinds import FEW_CATEGORIES
-from descend.modelling.design.recipe import spelling_of
+from descend.modelling.design.recipe import locale_of
 from descend.modelling.options import KEYS, Notify, Setup
 
 # So few rows rule out nearly every column, before any is read whole.
@@ -47,19 +47,19 @@ def without_origin(columns: dict[Any, Any], targets_name: Any, setup: Setup, not
 
     `columns` ends with the targets, and `targets_name` is the name that they came with, if any.
     """
-    source, spelling = frame_source(columns), spelling_of(setup)
+    source, locale = frame_source(columns), locale_of(setup)
     target = source.names[-1]
     roles = [getattr(setup, role) for role in ("weight", "offset", "exposure", *KEYS) if role != "cv_time"]
     unused = {target, *source.find_all(setup.drop or (), "drop"), *_named(source, roles)}
     features = [name for name in source.names if name not in unused]
-    y = _read(source, [target], spelling)[target]
+    y = _read(source, [target], locale)[target]
     if isinstance(targets_name, str) and targets_name in columns:
         name = source.names[list(columns).index(targets_name)]
-        origins = {name: _by_name(_read(source, [name], spelling)[name], y)} if name in features else {}
-        others = _by_values(columns, source, features, y, spelling)
+        origins = {name: _by_name(_read(source, [name], locale)[name], y)} if name in features else {}
+        others = _by_values(columns, source, features, y, locale)
         origins = {other: origin for other, origin in others.items() if origin.plain} | origins
     else:
-        origins = _by_values(columns, source, features, y, spelling)
+        origins = _by_values(columns, source, features, y, locale)
     if not origins or len(origins) == len(features):  # the user cannot mean to fit without any column
         return setup
 
@@ -86,9 +86,9 @@ def _named(source: Source, texts: Iterable[str | None]) -> set[str]:
     return {source.names[k] for k in positions if k is not None}
 
 
-def _read(source: Source, names: Iterable[str], spelling: Spelling) -> dict[str, _Values]:
+def _read(source: Source, names: Iterable[str], locale: Locale) -> dict[str, _Values]:
     positions, found = {name: k for k, name in enumerate(source.names)}, {}
-    table = read_columns(source, {name: positions[name] for name in names}, (), spelling, Spelling(), {})
+    table = read_columns(source, {name: positions[name] for name in names}, (), locale, Locale(), {})
     for name, column in table.columns.items():
         values, is_number = column.values, not column.is_word.any()
         if not is_number:
@@ -105,14 +105,14 @@ def _by_name(x: _Values, y: _Values) -> _Origin:
 
 
 def _by_values(
-    columns: dict[Any, Any], source: Source, features: list[str], y: _Values, spelling: Spelling
+    columns: dict[Any, Any], source: Source, features: list[str], y: _Values, locale: Locale
 ) -> dict[str, _Origin]:
     rows = _probed_rows(y.values)
     if len(rows) < 2:
         return {}
-    probe = _read(frame_source(some_rows(columns, rows)), source.names[:-1], spelling)
+    probe = _read(frame_source(some_rows(columns, rows)), source.names[:-1], locale)
     y_probe = y._replace(values=y.values[rows])
-    suspects = _read(source, [name for name in features if _follows(probe[name], y_probe)], spelling)
+    suspects = _read(source, [name for name in features if _follows(probe[name], y_probe)], locale)
     found = {name: origin for name, x in suspects.items() if (origin := _relation(x, y, len(features)))}
     if not source.has_header:  # a matrix beside its targets is meant as features, and is often simulated
         return {name: origin for name, origin in found.items() if origin.plain}

@@ -15,13 +15,13 @@ import numpy as np
 from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.tables.source import Source
-from descend.files.tables.spelling import Habits
+from descend.files.tables.spelling import ColumnFormat
 from descend.files.tables.table import Keys, Table, read_columns
 from descend.files.wording import Faults
 from descend.modelling import labels
 from descend.modelling.design.describing import describe_choices
 from descend.modelling.design.kinds import is_identifier, is_numeric, is_quantity
-from descend.modelling.design.learning import learn_design, usual_spelling
+from descend.modelling.design.learning import learn_design, usual_locale
 from descend.modelling.design.libsvm import LibsvmLayout
 from descend.modelling.design.matching import find_columns
 from descend.modelling.design.recipe import ROLES, Recipe, recipe_for
@@ -95,12 +95,10 @@ def training_table(source: Source, recipe: Recipe, seen: Mapping[str, Summary], 
     wanted = find_columns(source, recipe.columns, recipe.has_header, recipe.roles.target, recipe.used)
     as_text = recipe.texts | {name for name, own in seen.items() if own.words or not is_quantity(own)}
     known = {
-        name: Habits(first_year=own.habits.first_year) if own.guessed else own.habits
+        name: ColumnFormat(first_year=own.format.first_year) if own.guessed else own.format
         for name, own in seen.items()
     }
-    table = read_columns(
-        source, wanted, as_text, recipe.spelling, usual_spelling(seen, recipe.spelling), known
-    )
+    table = read_columns(source, wanted, as_text, recipe.locale, usual_locale(seen, recipe.locale), known)
     table = replace(table, keys=read_keys(source, table, recipe))
     report(table.places.path, source.notices, notify)
     source.cells.release()

@@ -23,7 +23,7 @@ from descend.modelling.model_file import read_model, save_model
 from descend.modelling.options import Notify, Reading
 from descend.modelling.predictor import Predictor
 from descend.modelling.reading import Prepared, read_prepared, scored_rows
-from descend.modelling.scores import Scores, as_scored, scores_of, tally
+from descend.modelling.scores import Scores, accumulate, as_scored, scores_of
 from descend.modelling.summary import ModelSummary
 from descend.report.verdict import upper_limit
 
@@ -68,7 +68,7 @@ class Model(Predictor):
             if data is None:
                 raise ValueError("the rows have no targets to score by")
             data = as_scored(data, self.loss, self.classes, design.multilabel, notify)
-            return scores_of(self, [tally(self, data)])
+            return scores_of(self, [accumulate(self, data)])
 
     def summary(self, cov: str | None = None) -> ModelSummary:
         """Each term in its original units, with its standard error and interval. It prints as a table.

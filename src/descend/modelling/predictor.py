@@ -9,9 +9,9 @@ from msgspec import Meta
 from descend.files.examples import Examples
 from descend.files.wording import label_text
 from descend.losses.loss_term import LossTerm
+from descend.modelling.accumulators import best_class
 from descend.modelling.design.libsvm import LibsvmLayout
 from descend.modelling.design.table import TableDesign
-from descend.modelling.tallies import best_class
 
 Design = LibsvmLayout | TableDesign
 ERROR_KINDS = {

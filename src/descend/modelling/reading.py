@@ -19,7 +19,7 @@ from descend.files.wording import counted
 from descend.modelling.design.categories import Categories
 from descend.modelling.design.libsvm import LibsvmLayout
 from descend.modelling.design.matrix import expanded
-from descend.modelling.design.recipe import spelling_of
+from descend.modelling.design.recipe import locale_of
 from descend.modelling.design.table import Roles, TableDesign
 from descend.modelling.options import Data, Notify, Reading
 from descend.modelling.predictor import Design
@@ -62,7 +62,7 @@ def read_prepared(
         raise ValueError(f"{path} is a table, but the model is for LIBSVM files")
     names = source.find_all(keep, "keep")
     kept = tuple((name, source.cells.texts(source.names.index(name))) for name in names)
-    table = design.read(source, spelling_of(reading))
+    table = design.read(source, locale_of(reading))
     report(path, source.notices, notify)
     source.cells.release()
     data, notices = design.prepare(table)

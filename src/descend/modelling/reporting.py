@@ -6,7 +6,7 @@ from pathlib import Path
 from descend.files.output import replacing
 from descend.files.wording import printable
 from descend.modelling.options import Data, Notify
-from descend.modelling.scores import scores_of, tally
+from descend.modelling.scores import accumulate, scores_of
 from descend.modelling.training import Training
 from descend.objective import added
 from descend.report import html_page
@@ -40,7 +40,7 @@ def validation(
         return {}
     model = training.model(results[0])
     try:
-        scores = str(scores_of(model, [tally(model, held_out)]))
+        scores = str(scores_of(model, [accumulate(model, held_out)]))
     except ValueError as error:
         scores = f"rows have no score: {error}"
     notify(f"{label and label + ': '}held-out {scores}")

@@ -11,9 +11,9 @@ from descend.files.examples import Examples
 from descend.files.wording import counted, label_text, listing
 from descend.losses.loss_term import LossTerm
 from descend.modelling import labels
+from descend.modelling.accumulators import ClassAccumulator, NumberAccumulator, Score
 from descend.modelling.options import Notify
 from descend.modelling.predictor import Predictor
-from descend.modelling.tallies import ClassTally, NumberTally, Score
 
 
 class Scores(dict[str, float]):
@@ -27,10 +27,10 @@ class Scores(dict[str, float]):
         return self._text
 
 
-class Tally(NamedTuple):
+class Accumulator(NamedTuple):
     rows: int
     weighted: bool
-    sums: Any  # a ClassTally or a NumberTally
+    sums: Any  # a ClassAccumulator or a NumberAccumulator
 
 
 def as_scored(
@@ -56,21 +56,21 @@ def targets_and_margins(
 
 
 @np.errstate(all="ignore")  # a score that overflows is shown as inf
-def tally(model: Predictor, data: Examples) -> Tally:
+def accumulate(model: Predictor, data: Examples) -> Accumulator:
     """Of rows that `as_scored` gave."""
     margins = model.margins(data)
     weights = weight_column(data.weights, len(margins))
     if model.classes is None:
         offset = 0 * weights if data.offset is None else data.offset
-        sums: Any = NumberTally.of(model.loss, margins, np.array([data.y, offset, weights]))
+        sums: Any = NumberAccumulator.of(model.loss, margins, np.array([data.y, offset, weights]))
     else:
-        sums = ClassTally.of(model.loss, margins, data.y, weights)
-    return Tally(len(margins), data.weights is not None, sums)
+        sums = ClassAccumulator.of(model.loss, margins, data.y, weights)
+    return Accumulator(len(margins), data.weights is not None, sums)
 
 
 @np.errstate(all="ignore")
-def scores_of(model: Predictor, tallies: Sequence[Tally]) -> Scores:
-    rows, weighted, sums = zip(*tallies, strict=True)
+def scores_of(model: Predictor, accumulators: Sequence[Accumulator]) -> Scores:
+    rows, weighted, sums = zip(*accumulators, strict=True)
     if not any(part.mass for part in sums):
         raise ValueError("every weight is zero")
     return Scores(sums[0].scores(model.loss, sums), counted(sum(rows), "row") + ", weighted" * any(weighted))

@@ -5,7 +5,7 @@ import numpy as np
 from descend.files.flags import flag
 from descend.files.tables.column import Column, clean_texts
 from descend.files.tables.source import Source, by_first_row
-from descend.files.tables.spelling import Spelling, category_keys
+from descend.files.tables.spelling import Locale, category_keys
 from descend.files.tables.table import Keys, Table, read_columns
 from descend.modelling.design.recipe import Recipe
 
@@ -18,7 +18,7 @@ def read_keys(source: Source, table: Table, recipe: Recipe) -> Keys:
     for option, name in recipe.keys.items():
         position = source.names.index(name)
         if option == "cv_time":
-            times = read_columns(source, {name: position}, (), recipe.spelling, Spelling(), {})
+            times = read_columns(source, {name: position}, (), recipe.locale, Locale(), {})
             keys[option] = times.numbers(name, f"{flag('cv_time')} needs dates, times or numbers")
         else:
             keys[option] = _groups(source, position, table.columns.get(name), recipe)
@@ -30,8 +30,8 @@ def _groups(source: Source, position: int, column: Column | None, recipe: Recipe
     from descend.files.tables.arrow import ranks_of
 
     if column is None or column.codes is None:
-        cells, spelling = source.cells.texts(position), recipe.spelling
-        texts = clean_texts(cells, spelling.given_words if source.marks_missing else spelling.missing_words)
+        cells, locale = source.cells.texts(position), recipe.locale
+        texts = clean_texts(cells, locale.given_words if source.marks_missing else locale.missing_words)
         column = Column(np.empty(0), "", texts, cells.codes)
     exact = category_keys(column.texts, match_case=True)
     names = exact if recipe.match_case or position in source.categorical else category_keys(exact)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from descend.modelling import splitting
+from descend.modelling.accumulators import loss_as_score
 from descend.modelling.model_view import path_chart
 from descend.modelling.options import Job, Notify
-from descend.modelling.tallies import loss_as_score
 from descend.modelling.training import Training
 from descend.report.charts import Chart, cross_validation_chart
 from descend.solve.cross_validation import held_out

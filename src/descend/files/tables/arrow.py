@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from descend.files.tables.source import Numbers, Texts
-from descend.files.tables.spelling import DATE, DURATION, PADDED_CODE, SECONDS_A_DAY, Spelling, clock_text
+from descend.files.tables.spelling import DATE, DURATION, PADDED_CODE, SECONDS_A_DAY, Locale, clock_text
 
 TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # Arrow is slow to refuse a long column of words as numbers, and these rows rule out most.
@@ -37,13 +37,13 @@ class ArrowCells:
             return Numbers(seconds_of(column), DURATION)
         return None
 
-    def plain_numbers(self, k: int, spelling: Spelling) -> np.ndarray | None:
+    def plain_numbers(self, k: int, locale: Locale) -> np.ndarray | None:
         column = self._decoded(k)
         if not _is_text(column.type):
             return None
-        if len(column) > FIRST_ROWS and _plain_numbers(column[:FIRST_ROWS], spelling) is None:
+        if len(column) > FIRST_ROWS and _plain_numbers(column[:FIRST_ROWS], locale) is None:
             return None
-        return _plain_numbers(column, spelling)
+        return _plain_numbers(column, locale)
 
     def texts(self, k: int) -> Texts:
         column = self.columns[k]
@@ -132,15 +132,15 @@ def _as_texts(column: pa.ChunkedArray) -> list[str]:
     return ["" if cell is None else str(cell) for cell in cells]
 
 
-def _plain_numbers(column: pa.ChunkedArray, spelling: Spelling) -> np.ndarray | None:
-    if spelling.decimal == ",":
+def _plain_numbers(column: pa.ChunkedArray, locale: Locale) -> np.ndarray | None:
+    if locale.decimal == ",":
         # A point might group thousands, so it is made to fail.
         column = pc.replace_substring(pc.replace_substring(column, ".", "_"), ",", ".")
     try:
         values = to_floats(column)
     except pa.ArrowInvalid:
         column = pc.ascii_trim_whitespace(column)
-        missing = pc.is_in(pc.ascii_lower(column), _word_set(spelling.missing_words))
+        missing = pc.is_in(pc.ascii_lower(column), _word_set(locale.missing_words))
         try:
             values = to_floats(pc.if_else(missing, text_scalar("nan"), column))
         except pa.ArrowInvalid:

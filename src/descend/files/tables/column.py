@@ -15,12 +15,12 @@ from descend.files.flags import flag
 from descend.files.tables.source import Texts
 from descend.files.tables.spelling import (
     BLANKS,
+    CONVENTIONS,
     DURATION,
-    HABITS,
     LETTER_CODE,
-    Habits,
+    ColumnFormat,
+    Locale,
     Parsed,
-    Spelling,
     are_among,
     century_of,
     cleaned,
@@ -34,7 +34,7 @@ from descend.files.tables.spelling import (
 )
 
 AMBIGUITIES = {"decimal": "a decimal comma or grouped thousands", "dates": "the day or the month first"}
-# Texts for which a habit's first choice goes without saying: 1.234 and 01.02.2024.
+# Texts for which a convention's first choice goes without saying: 1.234 and 01.02.2024.
 CUSTOMARY = {"decimal": re.compile(r"[^,]*"), "dates": re.compile(r"\D*\d+\..*")}
 # Lines with a whole number or nothing, as identifiers mostly are.
 WHOLE_NUMBERS = re.compile(r"(?:(?:-?[0-9]{1,18})?\n)*+")
@@ -48,8 +48,8 @@ class Column:
     unit: str = ""
     texts: list[str] = field(default_factory=list)  # clean, and "" for a missing cell
     codes: np.ndarray | None = None
-    habits: Habits = field(default_factory=Habits)  # how its cells were read
-    guessed: bool = False  # if nothing but custom spoke for those habits
+    format: ColumnFormat = field(default_factory=ColumnFormat)  # how its cells were read
+    guessed: bool = False  # if nothing but custom spoke for that format
     short_years: frozenset[int] = frozenset()
     doubt: tuple[int, str] | None = None  # an entry that has two readings, and why
     remark: str = ""
@@ -85,10 +85,10 @@ class Column:
 class Clues(NamedTuple):
     """What settles a cell with two readings, strongest first. The column's own cells follow `known`."""
 
-    given: Spelling  # by the user
-    known: Habits  # from this column in training
-    first_rows: Spelling
-    usual: Spelling  # in the training table as a whole
+    given: Locale  # by the user
+    known: ColumnFormat  # from this column in training
+    first_rows: Locale
+    usual: Locale  # in the training table as a whole
     comma_separated: bool
     periods: bool = False  # 2024Q3 is a date, as the source declares or training found
     unit_case: bool = True  # mW and MW differ
@@ -132,45 +132,47 @@ class _Choice(NamedTuple):
     remark: str = ""
 
 
-def _choose(habit: str, texts: list[str], clues: Clues) -> _Choice:
+def _choose(convention: str, texts: list[str], clues: Clues) -> _Choice:
     """The decimal mark, or the order in dates."""
-    read, (first, second), matters = HABITS[habit]
+    read, (first, second), matters = CONVENTIONS[convention]
     readings = {k: (read(text, first), read(text, second)) for k, text in enumerate(texts) if matters(text)}
     disputed = {k: pair for k, pair in readings.items() if pair[0] != pair[1]}
     if not disputed:
         return _Choice("")
-    given, known, nearby, usual = (getattr(clue, habit) for clue in clues[:4])
+    given, known, nearby, usual = (getattr(clue, convention) for clue in clues[:4])
     if given:
         return _Choice(given)
-    evident = evident_choice(habit, (texts[k] for k in disputed))
+    evident = evident_choice(convention, (texts[k] for k in disputed))
     example = min(disputed, key=lambda k: (not all(disputed[k]), texts[k]))
 
     # Training that had 2,5 but never 1.234,5 says nothing of a point, and the reverse.
-    knows_every_mark = habit != "decimal" or clues.known.grouped
+    knows_every_mark = convention != "decimal" or clues.known.grouped
     settled = [k for k, pair in disputed.items() if all(pair) and (knows_every_mark or known in texts[k])]
     if known and settled:
         example = min(settled, key=texts.__getitem__)
         if not all(read(texts[k], known) for k in disputed):
-            cause = f"stands among cells that are written otherwise than in training, and {_advice(habit)}"
+            cause = (
+                f"stands among cells that are written otherwise than in training, and {_advice(convention)}"
+            )
             return _Choice(evident or known, doubt=(example, cause))
         remark = (
-            f"is read as in training, with {flag(habit, known)}, "
-            f"though other columns suggest {flag(habit, nearby)}"
+            f"is read as in training, with {flag(convention, known)}, "
+            f"though other columns suggest {flag(convention, nearby)}"
         )
         return _Choice(known, remark=remark if nearby not in ("", known) else "")
 
-    customary = all(CUSTOMARY[habit].fullmatch(texts[k]) for k in disputed)
-    as_programs_write = habit == "decimal" and clues.comma_separated
+    customary = all(CUSTOMARY[convention].fullmatch(texts[k]) for k in disputed)
+    as_programs_write = convention == "decimal" and clues.comma_separated
     if choice := evident or nearby or ("" if customary and as_programs_write else usual):
         return _Choice(choice)
     if customary or as_programs_write:
         return _Choice(first, guessed=True)
-    return _Choice("", doubt=(example, _advice(habit)))
+    return _Choice("", doubt=(example, _advice(convention)))
 
 
-def _advice(habit: str) -> str:
-    options = " or ".join(flag(habit, choice) for choice in HABITS[habit].choices)
-    return f"may have {AMBIGUITIES[habit]}; give {options}"
+def _advice(convention: str) -> str:
+    options = " or ".join(flag(convention, choice) for choice in CONVENTIONS[convention].choices)
+    return f"may have {AMBIGUITIES[convention]}; give {options}"
 
 
 def _as_numbers(column: Column, clues: Clues) -> Column:
@@ -184,8 +186,8 @@ def _as_numbers(column: Column, clues: Clues) -> Column:
         doubt = doubt or _bare_percentage(texts, values)
     other_mark = "." if decimal == "," else ","
     grouped = any(other_mark in texts[k] for k in np.flatnonzero(~np.isnan(values)))
-    habits = Habits(decimal, bool(decimal) and grouped, percent=percent)
-    return Column(values, unit, texts, column.codes, habits, guessed, doubt=doubt, remark=remark)
+    form = ColumnFormat(decimal, bool(decimal) and grouped, percent=percent)
+    return Column(values, unit, texts, column.codes, form, guessed, doubt=doubt, remark=remark)
 
 
 def _bare_percentage(texts: list[str], values: np.ndarray) -> tuple[int, str] | None:
@@ -204,8 +206,8 @@ def _as_dates(column: Column, clues: Clues) -> Column:
     first_year = clues.known.first_year or century_of(years)
     days = map(period_start, texts) if clues.periods else texts
     values, unit = _in_one_unit(read_date(text, order or "dmy", first_year or 0) for text in days)
-    habits = Habits(dates=order, first_year=first_year)
-    return Column(values, unit, texts, column.codes, habits, guessed, years, doubt, remark)
+    form = ColumnFormat(dates=order, first_year=first_year)
+    return Column(values, unit, texts, column.codes, form, guessed, years, doubt, remark)
 
 
 def _as_durations(column: Column, clues: Clues) -> Column:
@@ -214,12 +216,12 @@ def _as_durations(column: Column, clues: Clues) -> Column:
         return column
     clock, guessed, doubt, _ = _choose_clock(texts, clues.known.clock)
     values, _ = _in_one_unit(read_duration(text, clock or "hm") for text in texts)
-    return Column(values, DURATION, texts, column.codes, Habits(clock=clock), guessed, doubt=doubt)
+    return Column(values, DURATION, texts, column.codes, ColumnFormat(clock=clock), guessed, doubt=doubt)
 
 
 def _choose_clock(texts: list[str], known: str) -> _Choice:
     """1:30 counts hours, but for the signs of a stopwatch: 1:23.4, or 59:30 beside 1:02:03."""
-    short = {k: text.partition(":")[0] for k, text in enumerate(texts) if HABITS["clock"].matters(text)}
+    short = {k: text.partition(":")[0] for k, text in enumerate(texts) if CONVENTIONS["clock"].matters(text)}
     if not short:
         return _Choice("")
     if known:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from descend.files.examples import Places
 from descend.files.tables.arrow import ArrowCells
 from descend.files.tables.source import Numbers, Source, Texts, check_size
-from descend.files.tables.spelling import DATE, DURATION, Spelling
+from descend.files.tables.spelling import DATE, DURATION, Locale
 from descend.files.wording import counted, listing
 
 NULLS = frozenset({"None", "nan", "NaN", "NaT", "<NA>", "--"})  # the last is NumPy's masked cell
@@ -36,7 +36,7 @@ class _FrameCells:
             return Numbers(values.astype(float, copy=False))
         return None
 
-    def plain_numbers(self, k: int, spelling: Spelling) -> None:
+    def plain_numbers(self, k: int, locale: Locale) -> None:
         return None
 
     def texts(self, k: int) -> Texts:

@@ -12,7 +12,7 @@ from descend.files.flags import flag
 from descend.files.tables.arrow import ArrowCells, from_flags, text_scalar, to_flags
 from descend.files.tables.header import END_COLUMNS, MOST_TITLE_ROWS, Head, end_columns
 from descend.files.tables.source import Layout, Source
-from descend.files.tables.spelling import Spelling, category_key, clean, evident_choice, is_blank, is_value
+from descend.files.tables.spelling import Locale, category_key, clean, evident_choice, is_blank, is_value
 from descend.files.wording import counted, listing
 
 TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
@@ -50,7 +50,7 @@ def sheet_source(grid: Grid, head: Head, places: Places, layout: Layout) -> Sour
         headings,
         places.take(kept),
         head.headings is not None,
-        first_rows=Spelling(evident_choice("decimal", sample), evident_choice("dates", sample)),
+        first_rows=Locale(evident_choice("decimal", sample), evident_choice("dates", sample)),
         notices=notices,
     )
 

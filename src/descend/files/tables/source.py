@@ -11,7 +11,7 @@ import numpy as np
 
 from descend.files.examples import Places
 from descend.files.flags import flag, option_name
-from descend.files.tables.spelling import Spelling, clean
+from descend.files.tables.spelling import Locale, clean
 from descend.files.wording import listing
 
 MAX_COLUMNS = 100_000
@@ -66,7 +66,7 @@ class Cells(Protocol):
     def typed_numbers(self, k: int) -> Numbers | None:
         """Of a column that is stored as finite numbers, dates or durations."""
 
-    def plain_numbers(self, k: int, spelling: Spelling) -> np.ndarray | None:
+    def plain_numbers(self, k: int, locale: Locale) -> np.ndarray | None:
         """Of a column of text that has only missing cells and numbers as a program writes them."""
 
     def texts(self, k: int) -> Texts: ...
@@ -89,7 +89,7 @@ class Source:
     has_header: bool = True
     # The columns that are stored as categories. An ordered Arrow dictionary also gives their levels' order.
     categorical: Collection[int] = ()
-    first_rows: Spelling = field(default_factory=Spelling)  # for a column whose own cells leave it open
+    first_rows: Locale = field(default_factory=Locale)  # for a column whose own cells leave it open
     comma_separated: bool = False
     notices: list[str] = field(default_factory=list)
     marks_missing: bool = False  # a missing cell is null or empty, so that the text NA may be a level

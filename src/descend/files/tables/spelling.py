@@ -30,7 +30,7 @@ Decimal = Literal["", ".", ","]
 DateOrder = Literal["", "dmy", "mdy"]
 
 
-class Spelling(Struct, frozen=True, dict=True):
+class Locale(Struct, frozen=True, dict=True):
     """What is known of a whole table. An empty field is unknown."""
 
     decimal: Decimal = ""
@@ -46,7 +46,7 @@ class Spelling(Struct, frozen=True, dict=True):
         return MISSING | self.given_words
 
 
-class Habits(Struct, frozen=True, omit_defaults=True):
+class ColumnFormat(Struct, frozen=True, omit_defaults=True):
     """What one column's cells showed of how it is written. An empty field is unknown."""
 
     decimal: Decimal = ""
@@ -59,8 +59,8 @@ class Habits(Struct, frozen=True, omit_defaults=True):
         None  # in size, of a column of percentages or of numbers up to LARGEST_RATIO
     )
 
-    def __or__(self, other: "Habits") -> "Habits":
-        return Habits(*(getattr(self, name) or getattr(other, name) for name in self.__struct_fields__))
+    def __or__(self, other: "ColumnFormat") -> "ColumnFormat":
+        return ColumnFormat(*(getattr(self, name) or getattr(other, name) for name in self.__struct_fields__))
 
 
 def clean(text: str) -> str:
@@ -313,16 +313,18 @@ def value_text(value: float, unit: str) -> str:
     return clock_text(value) if unit == DURATION and abs(value) < 2**53 else label_text(value)
 
 
-class Habit(NamedTuple):
+class Convention(NamedTuple):
     read: Callable[[str, str], Parsed]
     choices: tuple[str, str]
     matters: Callable[[str], object]  # false for a text that both choices read alike
 
 
-HABITS = {
-    "decimal": Habit(read_number, (".", ","), re.compile(r"[.,]").search),
-    "dates": Habit(read_date, ("dmy", "mdy"), re.compile(r"(?:[^\W\d]+[.,]? )?\d\d?([-/.])\d\d?\1").match),
-    "clock": Habit(read_duration, ("hm", "ms"), re.compile(r"[-+]?\d+:\d\d").fullmatch),
+CONVENTIONS = {
+    "decimal": Convention(read_number, (".", ","), re.compile(r"[.,]").search),
+    "dates": Convention(
+        read_date, ("dmy", "mdy"), re.compile(r"(?:[^\W\d]+[.,]? )?\d\d?([-/.])\d\d?\1").match
+    ),
+    "clock": Convention(read_duration, ("hm", "ms"), re.compile(r"[-+]?\d+:\d\d").fullmatch),
 }
 
 
@@ -337,10 +339,12 @@ def may_be_values(texts: list[str]) -> np.ndarray:
 
 
 def any_reading(text: str) -> Parsed:
-    """The number, date or duration that some habit makes of it."""
+    """The number, date or duration that some convention makes of it."""
     if LETTER_CODE.fullmatch(text):
         return read_number(text, ".")
-    readings = (habit.read(text, choice) for habit in HABITS.values() for choice in habit.choices)
+    readings = (
+        convention.read(text, choice) for convention in CONVENTIONS.values() for choice in convention.choices
+    )
     return next(filter(None, readings), None)
 
 
@@ -348,8 +352,8 @@ def is_value(text: str) -> bool:
     return any_reading(text) is not None
 
 
-def evident_choice(habit: str, texts: Iterable[str]) -> Any:
+def evident_choice(convention: str, texts: Iterable[str]) -> Any:
     """The choice that reads more of these texts, or "" where both do equally well."""
-    read, (first, second), matters = HABITS[habit]
+    read, (first, second), matters = CONVENTIONS[convention]
     lead = sum(bool(read(text, first)) - bool(read(text, second)) for text in filter(matters, texts))
     return "" if not lead else first if lead > 0 else second

@@ -10,7 +10,7 @@ from descend.files.examples import Places
 from descend.files.flags import flag
 from descend.files.tables.column import Clues, Column, understood
 from descend.files.tables.source import Numbers, Source
-from descend.files.tables.spelling import DATE, DURATION, Habits, Spelling, cleaned, is_value, read_number
+from descend.files.tables.spelling import DATE, DURATION, ColumnFormat, Locale, cleaned, is_value, read_number
 from descend.files.wording import Faults, counted
 from descend.kernels.threads import parallel_map
 
@@ -48,7 +48,7 @@ class Table:
                 columns[name] = Column(
                     np.log(values),
                     column.unit,
-                    habits=column.habits,
+                    format=column.format,
                     guessed=column.guessed,
                     remark=column.remark,
                     logged=True,
@@ -95,9 +95,9 @@ def read_columns(
     source: Source,
     wanted: Mapping[str, int],
     as_text: Collection[str],
-    given: Spelling,
-    usual: Spelling,
-    known: Mapping[str, Habits],
+    given: Locale,
+    usual: Locale,
+    known: Mapping[str, ColumnFormat],
     verbatim: Collection[str] = (),
     literal: bool = True,
 ) -> Table:
@@ -106,23 +106,23 @@ def read_columns(
     In the `verbatim` columns, words such as NA are left as they stand. `TableDesign` explains `literal`.
     """
     decimal = given.decimal or source.first_rows.decimal or ("." if source.comma_separated else usual.decimal)
-    plain = Spelling(decimal or ".", missing=given.missing + usual.missing)
+    plain = Locale(decimal or ".", missing=given.missing + usual.missing)
     marks = [number[0] for word in plain.missing if (number := read_number(word, plain.decimal))]
-    no_habits = Habits()
+    no_format = ColumnFormat()
     # A point is how programs write, and says nothing of how this table's people do.
-    plain_habits = Habits(",") if decimal == "," else no_habits
+    plain_format = ColumnFormat(",") if decimal == "," else no_format
 
     def read(name: str) -> Column:
-        k, habits = wanted[name], known.get(name, no_habits)
+        k, form = wanted[name], known.get(name, no_format)
         declared = literal and k in source.categorical
         if name not in as_text:
             if typed := source.cells.typed_numbers(k):
-                return without_marks(typed, no_habits)
-            as_known = given.decimal or habits.decimal in ("", plain.decimal)
+                return without_marks(typed, no_format)
+            as_known = given.decimal or form.decimal in ("", plain.decimal)
             if as_known and not declared and (values := source.cells.plain_numbers(k, plain)) is not None:
-                return without_marks(Numbers(values), plain_habits)
-        periods = (literal and k in source.periods) or habits.first_year is not None
-        clues = Clues(given, habits, source.first_rows, usual, source.comma_separated, periods, literal)
+                return without_marks(Numbers(values), plain_format)
+        periods = (literal and k in source.periods) or form.first_year is not None
+        clues = Clues(given, form, source.first_rows, usual, source.comma_separated, periods, literal)
         as_written = name in verbatim or (literal and source.marks_missing)
         column = understood(
             source.cells.texts(k), plain.given_words if as_written else plain.missing_words, clues
@@ -133,10 +133,10 @@ def read_columns(
             else column
         )
 
-    def without_marks(numbers: Numbers, habits: Habits) -> Column:
+    def without_marks(numbers: Numbers, form: ColumnFormat) -> Column:
         """Such as -999."""
         values = np.where(np.isin(numbers.values, marks), np.nan, numbers.values) if marks else numbers.values
-        return Column(values, numbers.unit, habits=habits)
+        return Column(values, numbers.unit, format=form)
 
     columns = parallel_map(read, wanted) if len(source.places) > LONG_COLUMN else map(read, wanted)
     return Table(dict(zip(wanted, columns, strict=True)), source.places)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from descend.files.flags import flag, option_name
-from descend.files.tables.spelling import DATE, Habits, Spelling, as_date, century_around
+from descend.files.tables.spelling import DATE, ColumnFormat, Locale, as_date, century_around
 from descend.files.wording import Faults
 from descend.modelling.design.categories import Categories
 from descend.modelling.design.interactions import Interaction
@@ -74,11 +74,11 @@ def learn_design(summaries: Mapping[str, Summary], recipe: Recipe) -> Choices:
     design = TableDesign(
         recipe.columns,
         recipe.has_header,
-        usual_spelling(summaries, recipe.spelling),
+        usual_locale(summaries, recipe.locale),
         recipe.roles,
         labels,
         encoders,
-        {name: own for name in numeric if (own := _habits(summaries[name])) != Habits()},
+        {name: own for name in numeric if (own := _format(summaries[name])) != ColumnFormat()},
         match_case,
         rates=recipe.rates,
         interactions=recipe.interactions,
@@ -105,19 +105,19 @@ def _kind(spec: TermSpec, summary: Summary, recipe: Recipe) -> type[Encoder] | s
     return Categories
 
 
-def usual_spelling(summaries: Mapping[str, Summary], given: Spelling) -> Spelling:
-    """For a column whose training cells showed no habit of their own. A decimal point goes without saying."""
-    shown = {summary.habits for summary in summaries.values() if not summary.guessed}
-    orders = {habits.dates for habits in shown} - {""}
-    decimal = given.decimal or ("," if any(habits.decimal == "," for habits in shown) else "")
-    return Spelling(decimal, given.dates or (orders.pop() if len(orders) == 1 else ""), given.missing)
+def usual_locale(summaries: Mapping[str, Summary], given: Locale) -> Locale:
+    """For a column whose training cells showed no format. A decimal point goes without saying."""
+    shown = {summary.format for summary in summaries.values() if not summary.guessed}
+    orders = {form.dates for form in shown} - {""}
+    decimal = given.decimal or ("," if any(form.decimal == "," for form in shown) else "")
+    return Locale(decimal, given.dates or (orders.pop() if len(orders) == 1 else ""), given.missing)
 
 
-def _habits(summary: Summary) -> Habits:
+def _format(summary: Summary) -> ColumnFormat:
     """A column of full dates settles the century of later two-digit years too."""
     if summary.unit == DATE and (first := as_date(summary.smallest)) and (last := as_date(summary.largest)):
-        return summary.habits | Habits(first_year=century_around(first.year, last.year))
-    return summary.habits | Habits(largest_share=summary.largest_share)
+        return summary.format | ColumnFormat(first_year=century_around(first.year, last.year))
+    return summary.format | ColumnFormat(largest_share=summary.largest_share)
 
 
 def _check_categories(encoders: list[Encoder]) -> None:

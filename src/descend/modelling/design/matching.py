@@ -8,7 +8,7 @@ import numpy as np
 
 from descend.files.tables.column import Column
 from descend.files.tables.source import Source
-from descend.files.tables.spelling import LARGEST_RATIO, MISSING, Habits, are_among, category_key
+from descend.files.tables.spelling import LARGEST_RATIO, MISSING, ColumnFormat, are_among, category_key
 from descend.files.wording import label_text, listing
 from descend.modelling.design.categories import positions_among
 
@@ -78,13 +78,13 @@ def as_flags(column: Column, levels: list[str]) -> Column:
     return column
 
 
-def as_quantity(column: Column, known: Habits) -> Column:
+def as_quantity(column: Column, known: ColumnFormat) -> Column:
     """Booleans may stand for shares. A % sign that has come or gone is a doubt, unless the sizes agree."""
     largest = math.inf if known.largest_share is None else known.largest_share
     if largest <= 1 and column.codes is not None:
         flags = np.array([AS_DIGITS.get(text.casefold(), "nan") for text in column.texts], float)
         column = replace(column, values=np.where(np.isnan(flags), column.values, flags))
-    if column.doubt or column.habits.percent == known.percent or np.isnan(column.values).all():
+    if column.doubt or column.format.percent == known.percent or np.isnan(column.values).all():
         return column
     entry = int(np.nanargmax(np.abs(column.values)))
     size = abs(column.values[entry])

@@ -7,7 +7,7 @@ from typing import Any
 
 from descend.files.flags import flag, option_name
 from descend.files.tables.source import Source
-from descend.files.tables.spelling import Spelling
+from descend.files.tables.spelling import Locale
 from descend.files.wording import listing
 from descend.losses.named import named_loss
 from descend.modelling.design.registry import ENCODERS
@@ -28,7 +28,7 @@ class Recipe:
     columns: list[str]
     has_header: bool
     unnamed: frozenset[str]
-    spelling: Spelling
+    locale: Locale
     roles: Roles
     keys: Mapping[str, str]  # the column of each of `KEYS` that is given
     terms: list[TermSpec]
@@ -60,8 +60,8 @@ class Recipe:
         return {term.column for term in self.terms if term.free}
 
 
-def spelling_of(reading: Reading) -> Spelling:
-    return Spelling(reading.decimal or "", reading.dates or "", tuple(reading.missing or ()))
+def locale_of(reading: Reading) -> Locale:
+    return Locale(reading.decimal or "", reading.dates or "", tuple(reading.missing or ()))
 
 
 def recipe_for(source: Source, setup: Setup) -> Recipe:
@@ -97,7 +97,7 @@ def recipe_for(source: Source, setup: Setup) -> Recipe:
         source.names,
         source.has_header,
         frozenset(source.unnamed),
-        spelling_of(setup),
+        locale_of(setup),
         Roles(**roles),
         keys,
         terms,

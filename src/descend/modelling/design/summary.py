@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from descend.files.tables.column import Column
-from descend.files.tables.spelling import LARGEST_RATIO, Habits, category_keys, century_of
+from descend.files.tables.spelling import LARGEST_RATIO, ColumnFormat, category_keys, century_of
 from descend.modelling.design.frequencies import NO_TEXTS, Frequencies
 from descend.modelling.design.quantiles import NO_VALUES, Distribution
 
@@ -22,7 +22,7 @@ class Summary:
     numbers: int  # cells with a number, a date or a duration
     words: int
     unit: str
-    habits: Habits
+    format: ColumnFormat
     guessed: bool
     short_years: frozenset[int]
     # Of the numbers:
@@ -62,11 +62,11 @@ class Summary:
 
     @property
     def largest_share(self) -> float | None:
-        """See `Habits`."""
+        """See `ColumnFormat`."""
         if not self.numbers or self.unit:
             return None
         size = float(np.exp(self.largest)) if self.logged else max(-self.smallest, self.largest)
-        return size if self.habits.percent or size <= LARGEST_RATIO else None
+        return size if self.format.percent or size <= LARGEST_RATIO else None
 
     def __add__(self, other: "Summary") -> "Summary":
         """The summary of both parts' rows."""
@@ -84,7 +84,7 @@ class Summary:
             numbers,
             self.words + other.words,
             self.unit or other.unit,
-            replace(surer.habits | other_way.habits, first_year=century_of(years)),
+            replace(surer.format | other_way.format, first_year=century_of(years)),
             surer.guessed,
             years,
             own * self.mean + theirs * other.mean,
@@ -140,7 +140,7 @@ def summarise(column: Column, quantiles: bool = False, weights: np.ndarray | Non
         len(values),
         words.total(),
         column.unit,
-        column.habits,
+        column.format,
         column.guessed,
         column.short_years,
         *moments,

@@ -12,13 +12,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from descend.files.examples import Examples
 from descend.files.tables.column import Column
 from descend.files.tables.source import Source
-from descend.files.tables.spelling import MISSING, Habits, Spelling, are_among
+from descend.files.tables.spelling import MISSING, ColumnFormat, Locale, are_among
 from descend.files.tables.table import Table, read_columns
 from descend.files.wording import Faults, first_few
 from descend.modelling.design.categories import Categories, positions_among
@@ -47,11 +47,11 @@ class Roles(Struct, frozen=True):
 class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", tag="table"):
     columns: list[str]  # all that the training table had, in order
     has_header: bool
-    spelling: Spelling
+    locale: Locale = field(name="spelling")
     roles: Roles
     labels: list[str]  # the target's categories, if it has words
     encoders: list[AnyEncoder]
-    habits: dict[str, Habits] = {}  # of the columns that showed any
+    formats: dict[str, ColumnFormat] = field(default_factory=dict, name="habits")  # where cells showed any
     labels_match_case: bool = False
     durations: bool = True  # see `Layout`
     # The target is divided by the exposure, which weighs the row. Otherwise its logarithm is an offset.
@@ -145,7 +145,7 @@ class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", ta
         )
         return sp.csr_array((values, (rows.astype(int), columns.astype(int))), shape=(intercept + 1,) * 2)
 
-    def read(self, source: Source, given: Spelling) -> Table:
+    def read(self, source: Source, given: Locale) -> Table:
         """The model's columns, under their names and with their meanings in training."""
         needed = [*(encoder.column for encoder in self.encoders), *self.roles.names]
         optional = {self.roles.target, self.roles.weight, self.roles.exposure}
@@ -154,7 +154,7 @@ class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", ta
             name for name, (levels, _) in self._levels.items() if are_among(levels, MISSING - {""}).any()
         }
         table = read_columns(
-            source, wanted, self._as_text, given, self.spelling, self.habits, verbatim, self.literal
+            source, wanted, self._as_text, given, self.locale, self.formats, verbatim, self.literal
         )
         if self.literal:
             table = Table(
@@ -179,7 +179,7 @@ class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", ta
             return as_flags(as_levels(column, levels, match_case), levels)
         if name in self._as_text:
             return column
-        return as_quantity(replace(column, declared=False), self.habits.get(name, Habits()))
+        return as_quantity(replace(column, declared=False), self.formats.get(name, ColumnFormat()))
 
     def prepare(self, table: Table) -> tuple[Examples, list[str]]:
         """The features and the offset, with notices of what was new."""

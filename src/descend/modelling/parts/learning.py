@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from descend.files.examples import Examples, Places
 from descend.files.opening import read_data
 from descend.files.parts import Part
-from descend.files.tables.spelling import Habits
+from descend.files.tables.spelling import ColumnFormat
 from descend.files.text import NoRows
 from descend.modelling.design.kinds import is_quantity
 from descend.modelling.design.recipe import Recipe, recipe_for
@@ -48,7 +48,7 @@ def learn_from_parts(path: Path, parts: Any, setup: Setup) -> Learnt:
 def _may_be_misread(summary: Summary) -> bool:
     """One part may show that a column holds words, or how its dates are written, where another could not."""
     partly_as_numbers = summary.spellings.total() < summary.rows - summary.missing
-    return summary.habits != Habits() or (
+    return summary.format != ColumnFormat() or (
         partly_as_numbers and (summary.words > 0 or not is_quantity(summary))
     )
 

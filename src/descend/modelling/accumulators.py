@@ -39,7 +39,7 @@ def loss_as_score(loss: LossTerm, mean: np.ndarray | float) -> tuple[str, np.nda
 
 
 @dataclass(frozen=True)
-class ClassTally:
+class ClassAccumulator:
     """With several labels, each label of each row counts as a row of two classes."""
 
     mass: float
@@ -100,7 +100,7 @@ def _area_under_roc(margins: np.ndarray, negative: np.ndarray, positive: np.ndar
 
 
 @dataclass(frozen=True)
-class NumberTally:
+class NumberAccumulator:
     mass: float
     loss: float
     observed: float
