@@ -70,6 +70,12 @@ def by_row(weights: Values, array: Values) -> Values:
     return weights * array if array.ndim == 1 else weights[:, None] * array
 
 
+def row_means(array: Values) -> Values:
+    """As a product, since NumPy is ten times slower to reduce short rows."""
+    count = array.shape[1]
+    return array @ maths.like(array, np.full(count, 1 / count)) if count > 1 else array[:, 0]
+
+
 def pair_weights(weights: Values, probabilities: Values) -> Iterator[Values]:
     for k, other in itertools.combinations(range(probabilities.shape[1]), 2):
         yield weights * probabilities[:, k] * probabilities[:, other]
@@ -220,12 +226,13 @@ class Block:
             weights = [self.weights]
         else:
             curvatures = self.curvatures(loss, point).reshape(len(self), -1)
-            weights = [curvatures.mean(1)] if kind is Grams.SHARED else curvatures.T
+            weights = [row_means(curvatures)] if kind is Grams.SHARED else curvatures.T
         return tuple(self._gram(column, standard, estimate) for column in weights)
 
     def total_curvatures(self, loss: LossTerm, point: Point) -> np.ndarray:
         """The weighted curvature of each output."""
-        return maths.to_numpy(self.curvatures(loss, point).sum(0))
+        ones = maths.like(self.weights, np.ones(len(self)))
+        return maths.to_numpy(ones @ self.curvatures(loss, point))
 
     def curved_sums(self, loss: LossTerm, point: Point) -> np.ndarray:
         """The sum of the rows, weighted by each output's curvature."""

@@ -218,7 +218,7 @@ class MemoryMatrix:
         return z
 
     def transposed_times(self, u: np.ndarray) -> np.ndarray:
-        product = np.zeros((self.width + 1, *u.shape[1:]))
+        product = aligned_zeros(self.width + 1, *u.shape[1:])
         sweep.transposed_times(self.rows, np.ascontiguousarray(u), product, *self._panel(u.shape[1:]))
         return product
 
@@ -234,7 +234,7 @@ class MemoryMatrix:
         theta = np.ascontiguousarray(theta, tile.values.dtype if tile else np.float64)
         u = np.empty((height, *outputs)) if u is None else u
         scratch = u, np.empty_like(u) if several else u, tile
-        gradient = np.zeros_like(theta)
+        gradient = np.zeros_like(theta) if tile else aligned_zeros(*theta.shape)
         sweep.sweep(self.rows, loss, labels, theta, (z, gradient, totals), scratch)
         return totals if several else float(totals[0]), gradient.astype(float, copy=False), z
 

@@ -4,6 +4,7 @@ LLVM vectorises long simple loops by itself, but short rows then run mostly in i
 will not keep several rows' sums in registers. Processors with narrower registers split each operation.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,16 +14,19 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from descend.kernels.jit import helper
+
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _FLAGS = ("reassoc", "contract")
 
 
-def aligned_zeros(height: int, width: int) -> np.ndarray:
-    """A matrix that starts on a cache line, so that no set of its lanes straddles two."""
-    room = np.zeros(height * width + LANES)
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """An array that starts on a cache line, so that no set of its lanes straddles two."""
+    size = math.prod(shape)
+    room = np.zeros(size + LANES)
     first = -room.ctypes.data // room.itemsize % LANES
-    return room[first : first + height * width].reshape(height, width)
+    return room[first : first + size].reshape(shape)
 
 
 class _LanesType(types.Type):
@@ -64,9 +68,7 @@ def _access(context: Any, builder: Any, array: Any, arguments: Any) -> tuple[Any
 
 
 @intrinsic
-def load(_: Any, array: Any, start: Any, count: Any) -> Any:
-    """Up to `count` entries of a contiguous array from the flat index `start`, and zeros after them."""
-
+def _load(_: Any, array: Any, start: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         *access, name = _access(context, builder, array, arguments)
         vector = ir.VectorType(context.get_data_type(array.dtype), LANES)
@@ -79,12 +81,29 @@ def load(_: Any, array: Any, start: Any, count: Any) -> Any:
 
 
 @intrinsic
-def store(_: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
+def _store(_: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         *access, name = _access(context, builder, array, arguments)
         _llvm(builder, f"llvm.masked.store.{name}", ir.VoidType(), arguments[3], *access)
 
     return types.void(array, types.intp, types.intp, _lanes), generate
+
+
+# A constant count needs no mask. Masks are slow without AVX-512, stores on AMD's processors above all.
+
+
+@helper
+def load(array: np.ndarray, start: Any, count: Any) -> Any:
+    """Up to `count` entries of a contiguous array from the flat index `start`, and zeros after them."""
+    return _load(array, start, LANES) if count >= LANES else _load(array, start, count)
+
+
+@helper
+def store(array: np.ndarray, start: Any, count: Any, value: Any) -> None:
+    if count >= LANES:
+        _store(array, start, LANES, value)
+    else:
+        _store(array, start, count, value)
 
 
 @intrinsic

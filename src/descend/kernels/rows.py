@@ -339,10 +339,11 @@ def row_dots(rows: Rows, i: int, w: np.ndarray, z: np.ndarray, shrinkage: Any = 
             index = np.intp(j) * classes
             first += x * _coefficients(shrinkage, w, j, index + a, LANES)
             second += x * _coefficients(shrinkage, w, j, index + b, LANES)
-            third += x * _coefficients(shrinkage, w, j, index + c, LANES)
+            if b < c:
+                third += x * _coefficients(shrinkage, w, j, index + c, LANES)
+        store(z, c, LANES, third)  # first, since it is stale where the second has its place
         store(z, a, LANES, first)
         store(z, b, LANES, second)
-        store(z, c, LANES, third)
 
 
 @helper
@@ -365,7 +366,7 @@ def row_adds(rows: Rows, i: int, factors: np.ndarray, w: np.ndarray) -> None:
             # All loads come before the stores, so an entry in two sets is added to once.
             first = load(w, index + a, LANES) + x * some[0]
             second = load(w, index + b, LANES) + x * some[1]
-            third = load(w, index + c, LANES) + x * some[2]
+            if b < c:
+                store(w, index + c, LANES, load(w, index + c, LANES) + x * some[2])
             store(w, index + a, LANES, first)
             store(w, index + b, LANES, second)
-            store(w, index + c, LANES, third)

@@ -6,6 +6,7 @@ import numpy as np
 
 import descend.kernels.loss_type  # noqa: F401  (losses are arguments)
 from descend.kernels.jit import by_type, kernel
+from descend.kernels.lanes import LANES, load, store, zeros
 from descend.kernels.panels import panel_gradient, panel_margins
 from descend.kernels.rows import Rows
 from descend.kernels.scalar_maths import multinomial_rows
@@ -42,11 +43,16 @@ def _panel_loss(loss: Any, labels: Any, z: Any, u: Any, values: Any, totals: Any
             target, margin = y.flat[k], z.flat[k] + offset.flat[k]
             values.flat[k], u.flat[k] = loss.value(target, margin), loss.derivative(target, margin)
             z.flat[k] = margin
-        for i in range(len(z)):
-            weight = weights[i]
-            for c in range(z.shape[1]):
-                totals[c] += maths.where(weight > 0, weight * values[i, c], 0.0)
-                u[i, c] = maths.where(weight > 0, weight * u[i, c], 0.0)
+        outputs = z.shape[1]
+        for first in range(0, outputs, LANES):
+            count, sums = outputs - first, zeros()
+            for i in range(len(z)):
+                place, weighted = i * outputs + first, zeros()
+                if weights[i] > 0:
+                    sums += weights[i] * load(values, place, count)
+                    weighted = weights[i] * load(u, place, count)
+                store(u, place, count, weighted)
+            store(totals, first, count, load(totals, first, count) + sums)
 
     return single if z.ndim == 1 else softmax if loss.loss_class.per_class else several
 

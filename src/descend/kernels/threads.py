@@ -14,6 +14,7 @@ from concurrent.futures import CancelledError
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -24,6 +25,11 @@ MAX_THREADS = 1024
 SMALLEST_SHARE = 400_000
 # Python sees Ctrl-C only between kernel calls, so none gets more than this.
 LARGEST_SHARE = 50_000_000
+
+# glibc gives freed memory back to the system beyond twice the largest block that it has freed, up to 32 MB
+# (see M_MMAP_THRESHOLD in mallopt(3)). Until then, a pass's temporaries come as fresh pages every time, which
+# costs more than their arithmetic. This block is never touched.
+np.empty(31 << 20, np.uint8)
 
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 # One for each call that handed the present work to another thread. It is set if that call has failed.
