@@ -62,6 +62,7 @@ class Hessian:
     omits_coupling = False  # of the outputs, which secant pairs then have to learn
     solves_closely = False  # it is not exact, but many digits of a solve cost few products
     has_basis_products = False  # `on_basis` works
+    shares: Any = 1.0  # or a column with a factor for each output, where one matrix stands for them all
     most_products = 2000  # that one Newton step may spend on `times`
     _factor: Factor | None
 

@@ -22,7 +22,6 @@ class MatrixHessian(Hessian):
     """
 
     reusable = has_basis_products = True
-    shares: Any = 1.0
 
     def form(self, at: LinearEvaluation) -> None:
         objective, loss = self.objective, self.objective.loss

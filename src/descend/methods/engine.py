@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from descend.certificate.bound import DualBound
+from descend.certificate.dual_point import DualPoint
 from descend.methods.protocol import Iterate, Run
 from descend.objective import LinearEvaluation, LinearValue, every
 from descend.problems.linear import LinearProblem
@@ -43,6 +44,7 @@ class Engine:
         self.aim: Any = math.inf  # the relative gap that each problem wants, as far as is known
         self.last: LinearValue | None = None  # the latest point whose objective is known
         self.proved: Any = False  # whether that point is good enough, for each problem
+        self.defers = False  # its caller proves the dual point anew, so its own bounds may be estimates
 
     def iterates(self, x: np.ndarray) -> Iterator[Iterate]:
         raise NotImplementedError
@@ -71,6 +73,13 @@ class Engine:
     def goal(self, objectives: Any) -> Any:
         """The gap to reach, as far as is known."""
         return np.minimum(self.tol, self.aim) * abs(objectives)
+
+    def consider(self, dual: DualPoint, at: LinearValue, estimated_gap: Any) -> None:
+        """Try a dual point for the bound, unless that is left to the caller."""
+        if self.defers:
+            self.bound.dual, self.bound.value = dual, at.objectives - abs(estimated_gap)
+        else:
+            self.bound.consider(dual, at.x)
 
     def report(self, at: LinearValue, steps: int) -> Iterate:
         """Pass on a point, with the bound so far and the problem's verdict on their gap."""

@@ -67,11 +67,14 @@ class WorkingSet(Engine):
                 self.bound.consider_plain(at)
             yield self.report(at, 0)
             correlations = problem.coefficients(loss_correlations(problem, at))
-        solved = True
+        solved, likely_last = True, False
+        defers = not problem.has_recession_direction
         while not self.finished:
             wanted, missing, complete = self._choose(x, correlations, columns)
             if not (solved or missing):
                 return
+            # A set's own proof would only be repeated on all columns. It is needed if an estimate misleads.
+            defers &= missing or not likely_last
             # Once the gap is small the set only grows or halves, so it cannot cycle.
             if missing or 2 * len(wanted) < len(columns) or not len(columns):
                 columns = np.union1d(wanted, columns) if missing and gap < LOOSELY else wanted
@@ -82,7 +85,7 @@ class WorkingSet(Engine):
             likely_last = complete and (trusted or not missing)
             if not likely_last:
                 tol = max(LOOSELY * gap, tol)
-            engine.tol = min(tol, gap / 3)
+            engine.tol, engine.defers = min(tol, gap / 3), defers
             x = yield from self._solve(engine, x, columns)
             if engine.last is None:
                 return

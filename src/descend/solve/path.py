@@ -172,12 +172,16 @@ class _Solver:
         close = len(known) > 2 and strengths[0] > 0 and most_degree
         if not close or known[-1][0] - math.log(strengths[0]) > 2 * (known[-2][0] - known[-1][0]):
             return np.repeat(last[None], len(strengths), axis=0)
-        place = np.array([known[-1][0]])
+        support = np.flatnonzero(last)
+        known = [(place, x.ravel()[support]) for place, x in known]
+        place, kept = np.array([known[-1][0]]), known[-1][1]
         misses = [
-            np.linalg.norm(_polynomial(known[-1 - n : -1], place)[0] - last) for n in range(1, len(known))
+            np.linalg.norm(_polynomial(known[-1 - n : -1], place)[0] - kept) for n in range(1, len(known))
         ]
         ahead = _polynomial(known[-1 - int(np.argmin(misses)) :], np.log(strengths))
-        return ahead if last.all() else np.where(ahead * last > 0, ahead, 0.0)
+        starts = np.zeros((len(strengths), last.size))
+        starts[:, support] = ahead if last.all() else np.where(ahead * kept > 0, ahead, 0.0)
+        return starts.reshape(len(strengths), *last.shape)
 
 
 def _polynomial(points: list[tuple[float, np.ndarray]], places: np.ndarray) -> np.ndarray:
@@ -186,4 +190,4 @@ def _polynomial(points: list[tuple[float, np.ndarray]], places: np.ndarray) -> n
     for k, (own, _) in enumerate(points):
         for other, _ in points[:k] + points[k + 1 :]:
             weights[:, k] *= (places - other) / (own - other)
-    return np.tensordot(weights, np.array([x for _, x in points]), 1)
+    return weights @ np.array([x for _, x in points])

@@ -22,6 +22,7 @@ LARGEST_STEP = 3e6
 MOST_STEPS = 30
 # Convergence is quadratic, so a step that gains this share of the gap allowed is the last to change a digit.
 LAST_GAIN = 1e-4
+ENOUGH_GAIN = 0.1  # and after one that gains this, the plain gap is closed
 
 
 def suits(problem: LinearProblem) -> bool:
@@ -47,12 +48,14 @@ def steps(
     problem: LinearProblem, x: np.ndarray, run: Run, tol: float
 ) -> Generator[Iterate, None, tuple[np.ndarray, int]]:
     """Returns the last point, and the steps to it that have not been yielded."""
-    newton = _Newton(problem, min(tol, 1e-6) * LAST_GAIN)
+    newton = _Newton(problem, min(tol, 1e-6) * (ENOUGH_GAIN if run.warm.shared else LAST_GAIN))
     if problem.batch:
         points = newton.centred(x)
-        for k, start in enumerate(points):
-            # Along a path, the last strength's solution is a better start than any guess.
-            points[k] = points[k - 1] if k else start
+        trends = np.diff(points, axis=0) * (not problem.penalty.constrained)
+        for k in range(len(points)):
+            if k:  # along a path, the last strength's solution corrects the next one's guess
+                guess = points[k - 1] + trends[k - 1]
+                points[k] = guess * (guess * points[k - 1] > 0)
             for _ in newton.solve(k, points[k], 1 / len(points)):
                 pass
         return newton.uncentred(points), 1

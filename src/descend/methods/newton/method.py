@@ -23,8 +23,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from descend.certificate.correction import Correction
+from descend.certificate.dual_point import plain_dual
 from descend.certificate.estimates import estimated_plain_gap
+from descend.certificate.shared_step import shared_step_dual
 from descend.linalg.costs import matrix_cost
+from descend.linalg.newton_step import newton_point
 from descend.methods.engine import Engine, LinearMethod, require_linear
 from descend.methods.newton import compiled, line_search
 from descend.methods.newton.curvature import Curvature, cheapest_hessian, eliminates
@@ -104,7 +107,7 @@ class NewtonEngine(Engine):
         elif rounded := self._in_float32():
             x = yield from self._newton_steps(rounded, rounded.evaluate(x), smoothing)
         at = problem.evaluate(x, smoothing.loss)
-        if self.compiled:  # its steps end only once they have settled
+        if self.compiled and not self.defers:  # its steps end only once they have settled
             self.bound.consider_plain(at)
         else:
             self._try_plain_proof(at)
@@ -228,10 +231,10 @@ class NewtonEngine(Engine):
     def _try_plain_proof(self, at: LinearEvaluation) -> None:
         """Spend a pass on the plain dual point, if one is needed and it is likely to do."""
         problem, goal = self.problem, self.goal(at.objectives)
-        if at.loss is problem.loss and not problem.has_recession_direction:
+        if at.loss is problem.loss and at.loss.has_conjugate and not problem.has_recession_direction:
             needed = at.objectives - self.bound.value > goal
-            if np.any(needed) and np.all(estimated_plain_gap(problem, at) <= goal):
-                self.bound.consider_plain(at)
+            if np.any(needed) and np.all((gap := estimated_plain_gap(problem, at)) <= goal):
+                self.consider(plain_dual(problem, at), at, gap)
 
     def _prove(self, at: LinearEvaluation, point: np.ndarray, should_close: bool) -> np.ndarray:
         """Raise the bound if that is worth its cost now. Returns the Newton point, improved if it can be.
@@ -256,10 +259,22 @@ class NewtonEngine(Engine):
         elif hessian.solves_closely:
             point = curvature.newton_point(at, 1e-6, keep=True)
             self.bound.consider(Correction(hessian, at, point).dual, point)
+        elif self._shares_one_matrix() and curvature.formed_at and self.waited.bit_count() == 1:
+            # The gradient is down to about the root of tol, and the dual point needs it well below tol.
+            point = newton_point(hessian, at, math.sqrt(self.tol) / 100)
+            dual = shared_step_dual(hessian, curvature.formed_at, at, point)
+            self.consider(dual, at, line_search.predicted_decrease(problem, at, point))
         elif at.loss is not problem.loss or (self.bound.projects and self.waited.bit_count() == 1):
             # A projection is dear, so a smooth loss tries it only at the 1st, 2nd, 4th, 8th, ... call.
             self.bound.consider_plain(at)
         return point
+
+    def _shares_one_matrix(self) -> bool:
+        """Whether a batch has one matrix from all rows, on which an active set can solve each problem."""
+        hessian, penalty = self.curvature.hessian, self.problem.penalty
+        assert hessian is not None
+        separable = penalty.coordinates() is not None and not penalty.smooth
+        return penalty.batch and separable and np.ndim(hessian.shares) > 0 and hessian.estimate.fraction == 1
 
     def _penalised_columns_lag(self, at: LinearEvaluation) -> bool:
         """Whether a projection is the only proof at hand, and l2 would leave its gap open for now."""
