@@ -19,6 +19,9 @@ STEP_OVERHEAD = 1e6
 DEAREST_ROW_SPACE = 150
 # Rows in a sampled Hessian. With fewer, its errors cost more steps than the sample saves.
 SAMPLE_PER_COLUMN, SMALLEST_SAMPLE = 5, 4000
+# Where rows are many, a sample may cost so many sweeps, until more rows would save no steps.
+SAMPLE_SWEEPS, AMPLE_PER_COLUMN = 2, 30
+DRAWS = 3  # of a sample in a usual fit. A constant Hessian takes all their rows at once, and is kept
 # A Schur complement may have this many times the usual side: the rows are short, and it is held only briefly.
 ROOMIER = 1.5
 SMALL_COMPLEMENT = 1200  # up to this side, its dense factor costs less than sparse solves
@@ -67,8 +70,11 @@ def sample_size(objective: LinearObjective) -> int:
     if objective.batch and not objective.penalty.smooth:
         return data.rows  # BFGS cannot correct one matrix for several problems
     size = max(SMALLEST_SAMPLE, SAMPLE_PER_COLUMN * data.width)
-    # A better Hessian saves round trips, and one that costs about a sweep is cheap beside them.
-    return max(4 * size, int(data.rows / matrix_cost(objective))) if data.remote else size
+    per_sweep = int(data.rows / matrix_cost(objective))
+    if data.remote:  # a better Hessian saves round trips, and one that costs a sweep is cheap beside them
+        return max(4 * size, per_sweep)
+    draws = DRAWS if objective.loss.quadratic else 1
+    return max(draws * size, min(SAMPLE_SWEEPS * per_sweep, AMPLE_PER_COLUMN * data.width))
 
 
 def sampled_cost(objective: LinearObjective, estimate: Estimate, count: int = 1) -> float:

@@ -263,7 +263,7 @@ class Curvature:
         """Whether the steps that a fresh Hessian would save cost more than it does."""
         objective, hessian, gains = self.objective, self.hessian, self.gains[-3:]
         assert hessian is not None
-        if hessian.uses_all_rows and self.constant:
+        if self.constant:
             return False
         moved_far = gains[-1] > (VERY_FAR if hessian.uses_all_rows else FAR)
         if moved_far or objective.loss.needs_smoothing:
