@@ -82,7 +82,7 @@ HEURISTICS = [
         "Coordinate descent for a large active set", "large-support", "linalg.active_set.SMALL_FACE", 10**6
     ),
     Heuristic("Newton's method for groups", "mice-groups", "linalg.group_newton.suits", _nothing),
-    Heuristic("Skipping settled rows in SDCA", "imdb-hinge", SDCA + "method.FULL_EVERY", 1),
+    Heuristic("Skipping settled rows in SDCA", "imdb-hinge", SDCA + "shrinking.REACH", 1e9),
     Heuristic(
         "Momentum on SDCA's dual variables", "imdb-hinge", SDCA + "shrinking.DualMomentum.leap", _nothing
     ),

@@ -9,8 +9,10 @@ import numpy as np
 
 import descend.kernels.loss_type  # noqa: F401  (losses are arguments)
 from descend.kernels.jit import by_type, helper, kernel
+from descend.kernels.lanes import LANES
 from descend.kernels.rows import (
     Rows,
+    prefetch,
     prefetch_entry,
     prefetch_row,
     row_add_prefetching,
@@ -147,17 +149,24 @@ def _visit(rows: Any, i: Any, ahead: Any, loss: Any, epoch: Any, sums: Any, scra
     return single if sums.ndim == 1 else per_class if loss.loss_class.per_class else several
 
 
+@by_type
+def _prefetch_outputs(array: Any, i: Any) -> Any:
+    if array.ndim == 1:
+        return lambda array, i: prefetch_entry(array, i)
+    return lambda array, i: prefetch(array, i * array.shape[1], array.shape[1] + LANES - 1)
+
+
 @helper
 def _prefetch_facts(rows: Rows, epoch: Epoch, i: int) -> None:
     """In a shuffle, each of a row's few numbers is a cache miss of its own."""
     (targets, weights, offset), duals = epoch.labels, epoch.duals
     prefetch_entry(rows.starts, i)
     prefetch_entry(rows.stops, i)
-    prefetch_entry(targets, i * (targets.size // len(targets)))
+    _prefetch_outputs(targets, i)
     for array in (weights, duals.norms):
         prefetch_entry(array, i)
     for array in (offset, duals.u, duals.margins):
-        prefetch_entry(array, i * (offset.size // len(offset)))
+        _prefetch_outputs(array, i)
 
 
 @kernel
@@ -175,3 +184,14 @@ def dual_steps(rows: Rows, order: Any, loss: Any, epoch: Epoch, sums: Any, scrat
         gap += epoch.labels[1][i] * row_gap
         smoothness += curvature * epoch.duals.norms[i]
     return value, gap, smoothness
+
+
+@kernel
+def unsettled_rows(rows: Any, loss: Any, y: Any, duals: Duals, reach: float, kept: Any) -> int:
+    """Count, and write to `kept`, the rows whose u could change if their margin moved by `reach`."""
+    count = 0
+    for i in rows:
+        u, z = duals.u[i], duals.margins[i]
+        kept[count] = i
+        count += (loss.derivative(y[i], z - reach) != u) | (loss.derivative(y[i], z + reach) != u)
+    return count

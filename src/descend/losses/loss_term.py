@@ -26,6 +26,7 @@ class LossTerm:
     per_class: ClassVar[bool] = False  # a margin for each class, and targets are class numbers
     smooth: ClassVar[bool] = True  # the derivative is continuous
     quadratic: ClassVar[bool] = False  # so one Hessian is exact everywhere
+    straightens: ClassVar[bool] = False  # it has straight pieces, on which u stays at a bound
     of_residual: ClassVar[bool] = False  # it depends only on z - y
     link: ClassVar[str] = "identity"  # or "log" or "logit": what turns the modelled mean into the margin
     score: ClassVar[str] = "loss"  # how predictions of numbers are scored: or "rmse" or "deviance"

@@ -13,6 +13,7 @@ class PiecewiseLinear(LossTerm):
     """The largest u (z - y) over the u within `dual_bounds`."""
 
     smooth = False
+    straightens = True
 
     def value(self, y: Values, z: Values) -> Values:
         return self.derivative(y, z) * (z - y)

@@ -86,6 +86,7 @@ class SquaredHinge(LossTerm):
 
     name = "squared_hinge"
     classifies = True
+    straightens = True
     curvature_bound = 2.0
 
     def value(self, y: Values, z: Values) -> Values:
@@ -118,6 +119,7 @@ class Huber(LossTerm):
 
     delta: float = 1.0
     name = "huber"
+    straightens = True
     of_residual = True
     curvature_bound = 1.0
 

@@ -4,6 +4,7 @@ Newton's kind of Hessian is chosen in `newton/curvature.py`, and an own objectiv
 `own_objectives.py`.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from descend.methods.newton.method import Newton, NewtonEngine
 from descend.methods.own_objectives import for_own_objective
 from descend.methods.protocol import Iterate, Run
 from descend.methods.sdca.method import OPENING_EPOCHS, SDCA, SDCAEngine, why_not_sdca
+from descend.methods.sdca.side_by_side import SideBySide, part_count
 from descend.methods.working_set import WorkingSet, can_screen
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
@@ -96,7 +98,8 @@ def _engine(problem: LinearProblem, run: Run, first: Newton | SDCA) -> Engine:
     patience = _patience(problem, run)
     engine = SDCAEngine(problem, run, patience)
     if not can_screen(problem):
-        return engine
+        for_part = functools.partial(SDCAEngine, patience=patience)
+        return SideBySide(problem, run, for_part) if part_count(problem) > 1 else engine
 
     why_sdca = run.reason
 

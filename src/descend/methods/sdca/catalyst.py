@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from descend.kernels.vectors import blend
+from descend.kernels.vectors import agreement, blend
 from descend.problems.linear import LinearProblem
 
 WINDOW = 20  # epochs over which the rate of progress is judged
@@ -44,12 +44,12 @@ class Catalyst:
                 self.safety, self._streak, self._least_row_gap = 2 * self.safety, -1, row_gap
             self._least_row_gap = min(self._least_row_gap, max(row_gap, 1e-13 * objective))
 
-    def next_centre(self, theta: np.ndarray, step: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    def next_centre(self, theta: np.ndarray, last: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """Momentum grows for as long as each step agrees with the gradient."""
-        self._streak = 0 if np.vdot(theta, step) < np.vdot(centre, step) else self._streak + 1
+        self._streak = 0 if agreement(theta, centre, last) < 0 else self._streak + 1
         root = math.sqrt(self.modulus / self.strength)
         momentum = min(self._streak / (self._streak + 3), (1 - root) / (1 + root), self.most_momentum)
-        return blend(1.0, theta, momentum, step) if momentum else theta
+        return blend(1 + momentum, theta, -momentum, last) if momentum else theta
 
     def start_afresh(self) -> None:
         """Once the proximal term is scaled, which leaves momentum less to do."""

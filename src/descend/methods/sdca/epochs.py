@@ -10,6 +10,8 @@ from descend.data.block import by_row
 from descend.data.dataset import ROW_WORK, LocalDataset
 from descend.data.meter import spend
 from descend.kernels.dual_ascent import Duals, Epoch, dual_steps
+from descend.kernels.each_row import each_row
+from descend.kernels.lanes import aligned_zeros
 from descend.kernels.rows import Shrinkage
 from descend.kernels.threads import LARGEST_SHARE, parallel_map, useful_threads
 from descend.kernels.vectors import blend
@@ -37,7 +39,7 @@ class DualEpochs:
         self.metric: np.ndarray | None = None  # a factor on the proximal term, for each column
         self.row_work = (data.entries / data.rows + ROW_WORK) * math.prod(data.outputs)
         self.threads = min(MOST_THREADS, useful_threads(self.row_work * data.rows))
-        self.copies = np.empty((self.threads, *self.v.shape))
+        self.copies = aligned_zeros(self.threads, *self.v.shape)
         pieces = problem.penalty.coordinates()
         assert pieces is not None
         threshold, curvature, lower, upper = pieces
@@ -66,6 +68,11 @@ class DualEpochs:
         shares = strength / (self.modulus + (strength - self.modulus) * self.metric[:-1])
         self.duals.norms[:] = data.whole.weights * (data.squared_norms(np.sqrt(shares)) + self.constant)
         return float(self.duals.norms.sum() / (before or 1.0))
+
+    def loss_as_seen(self) -> float:
+        """The mean loss of one output, with each row at the margin of its last visit."""
+        rows = self.data.whole
+        return float(rows.weights @ each_row(self.problem.loss, "value", rows.y, self.duals.margins))
 
     def run(self, order: np.ndarray, centre: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
         """Visit these rows, with l2 topped up to `strength` by a proximal term about `centre`.

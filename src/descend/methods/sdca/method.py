@@ -27,15 +27,15 @@ import numpy as np
 from descend.certificate import dual_point
 from descend.certificate.dual_point import Derivative, Given
 from descend.certificate.estimates import estimated_gap, estimated_plain_gap, loss_correlations
-from descend.kernels.vectors import blend
+from descend.data.meter import spend
 from descend.methods.engine import Engine, LinearMethod, require_linear
 from descend.methods.protocol import Iterate, Run
 from descend.methods.sdca import row_order, slow_columns
 from descend.methods.sdca.catalyst import Catalyst, FreeMomentum
 from descend.methods.sdca.epochs import DualEpochs
-from descend.methods.sdca.shrinking import DualMomentum, unsettled
+from descend.methods.sdca.shrinking import DualMomentum, Shrinking
 from descend.methods.working_set import WorkingSet, can_screen
-from descend.objective import LinearEvaluation, added
+from descend.objective import UNKNOWN, LinearValue, added
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
 
@@ -47,7 +47,6 @@ SLOW_FALL, SLOW_EPOCHS = 10, 10
 WEAK_L2 = 100  # the proximal term is scaled once it is this many times l2. Sooner, that saves no epochs
 PROVED_EVERY = 50  # epochs: at a kink only the duals give a bound, and the budget may end at any time
 CAUTION = 1.3  # on the extrapolated gap: the rate slows a little, and a proof that fails costs two passes
-FULL_EVERY = 10  # epochs: how often rows that were set aside are seen again
 
 
 @dataclass(frozen=True)
@@ -106,6 +105,8 @@ class SDCAEngine(Engine):
         centre = theta = problem.point(x).theta
         together = row_order.run_length(self.data)
         momentum = None if problem.loss.smooth else DualMomentum(epochs)
+        shrinks = problem.loss.straightens and not self.data.outputs
+        shrinking = Shrinking(epochs, self.weighted) if shrinks else None
         for epoch in itertools.count():
             if self.finished:
                 return
@@ -113,14 +114,15 @@ class SDCAEngine(Engine):
             visited, previous = self.rows, theta
             order = row_order.shuffled(visited, together, run.rng)
             theta, (value, row_gap, smoothness) = epochs.run(order, centre, catalyst.strength)
-            if visited is self.weighted:
-                mean_loss = value
             x = theta[: problem.shape[-1]].T
-            objective = mean_loss + added(problem.penalty.value(problem.coefficients(x)))
+            # The objective only sets the gap's scale, so it need not be fresh.
+            if epoch < 2 or epoch % JUDGED_EVERY == JUDGED_EVERY - 1 or not math.isfinite(row_gap):
+                mean_loss = value if visited is self.weighted else epochs.loss_as_seen()
+                objective = mean_loss + added(problem.penalty.value(problem.coefficients(x)))
             if problem.loss.smooth:
                 catalyst.observe(smoothness, row_gap, objective)
-            else:
-                self.rows = unsettled(epochs, visited) if epoch % FULL_EVERY else self.weighted
+            if shrinking:
+                self.rows = shrinking.next_rows(visited)
             at = self._judge(epochs, x, objective, self._extrapolated(abs(row_gap)), epoch)
             yield self.report(at, 1) if at else Iterate(x, 1, True, None, self.bound.value)
             if self.finished or (at and self.stationary):
@@ -137,11 +139,10 @@ class SDCAEngine(Engine):
             if catalyst.strength == epochs.modulus:  # only free columns have a proximal term
                 centre = free_columns.extrapolated(theta, theta, previous, centre)
                 continue
-            step = blend(1.0, theta, -1.0, previous)
-            moved = catalyst.next_centre(theta, step, centre)
+            moved = catalyst.next_centre(theta, previous, centre)
             centre = free_columns.extrapolated(moved, theta, previous, centre)
             if run.warm.weak_l1 and epoch % SLOW_EPOCHS == SLOW_EPOCHS - 1 and self.estimate < 0.3:
-                columns, settled = slow_columns.settle(problem, theta, step)
+                columns, settled = slow_columns.settle(problem, theta, theta - previous)
                 theta, centre = theta.copy(), centre.copy()
                 theta[columns] = centre[columns] = settled
 
@@ -166,7 +167,7 @@ class SDCAEngine(Engine):
     def _extrapolated(self, row_gap: float) -> float:
         """The rows' gaps were met before their steps, so by now they have fallen once more as they last did.
 
-        That does not hold where rows are set aside, or for the slowest problem of a batch.
+        That does not hold at a kink, or for the slowest problem of a batch.
         """
         before, self.row_gap = self.row_gap, row_gap
         steady = self.problem.loss.smooth and not self.problem.batch
@@ -174,7 +175,7 @@ class SDCAEngine(Engine):
 
     def _judge(
         self, epochs: DualEpochs, x: np.ndarray, objective: float, row_gap: float, epoch: int
-    ) -> LinearEvaluation | None:
+    ) -> LinearValue | None:
         """Estimate the gap, and take the true one only if it may be small enough."""
         problem, allowed = self.problem, float(np.min(self.goal(objective)))
         if not problem.loss.smooth and epoch % PROVED_EVERY == PROVED_EVERY - 1:
@@ -193,7 +194,7 @@ class SDCAEngine(Engine):
         self.gap_ratio = max(self.gap_ratio, (gap - penalty_gap) / (row_gap or 1.0))
         return at
 
-    def _start(self, x: np.ndarray) -> tuple[np.ndarray, LinearEvaluation | None, DualEpochs]:
+    def _start(self, x: np.ndarray) -> tuple[np.ndarray, LinearValue | None, DualEpochs]:
         """The first point, its evaluation if it was worth one, and a dual point to go with it."""
         problem, data, warm, at = self.problem, self.data, self.run.warm, None
         guess = problem.first_guess(x)
@@ -221,12 +222,16 @@ class SDCAEngine(Engine):
         # A kink has none, so take a little less than that of a parabola through the typical loss.
         return 0.1 / (float(np.mean(rows.weights @ problem.loss.value(rows.y, z))) or 1.0)
 
-    def _prove(self, x: np.ndarray, u: np.ndarray) -> LinearEvaluation:
-        problem = self.problem
-        at = problem.evaluate(np.ascontiguousarray(x))
-        self.bound.consider(Given(problem.loss, u.copy()), at.x)
-        goal = self.goal(at.objectives)
-        short = problem.loss.smooth and np.any(at.objectives - self.bound.value > goal)
-        if short and np.all(estimated_plain_gap(problem, at) <= 2 * goal):
+    def _prove(self, x: np.ndarray, u: np.ndarray) -> LinearValue:
+        """The gradient is taken only if u falls short, since the plain dual point may then do better."""
+        problem, x = self.problem, np.ascontiguousarray(x)
+        spend(1)
+        objectives = problem.objectives(problem.point(x), x)
+        self.bound.consider(Given(problem.loss, u.copy()), x)
+        goal = self.goal(objectives)
+        if not (problem.loss.smooth and np.any(objectives - self.bound.value > goal)):
+            return LinearValue(x, added(objectives), UNKNOWN, objectives)
+        at = problem.evaluate(x)
+        if np.all(estimated_plain_gap(problem, at) <= 2 * goal):
             self.bound.consider_plain(at)
         return at

@@ -1,20 +1,39 @@
-"""What SDCA adds for a loss with a kink: shrinking, which skips settled rows, and momentum on the duals."""
+"""What SDCA adds for a loss with straight pieces: shrinking, and at a kink momentum on the duals."""
 
 import math
 
 import numpy as np
 
-from descend.data.meter import spend
+from descend.data.block import Block
+from descend.kernels.dual_ascent import unsettled_rows
 from descend.methods.sdca.epochs import DualEpochs
 
+# A margin is expected to move by at most this many times what margins moved in the last epoch.
+REACH = 2.5
+FIRST_INTERVAL = 10  # epochs, after which rows that were set aside are seen again
+FEW = 0.01  # of the rows in use
 
-def unsettled(epochs: DualEpochs, rows: np.ndarray) -> np.ndarray:
-    """Without the rows whose u is at a bound and whose margin is well clear of the kink."""
-    duals, y = epochs.duals, epochs.data.whole.y[rows]
-    distance, (lower, upper) = duals.margins[rows] - y, epochs.problem.loss.dual_bounds(y)
-    moving = duals.u[rows] != np.where(distance > 0, upper, lower)
-    reach = 3 * math.sqrt(np.mean(distance[moving] ** 2)) if moving.any() else math.inf
-    return rows[moving | (np.abs(distance) <= reach)]
+
+class Shrinking:
+    """Sets aside rows whose u is at a bound, and whose margin is well clear of where u would leave that."""
+
+    def __init__(self, epochs: DualEpochs, rows: np.ndarray) -> None:
+        self.epochs, self.all_rows = epochs, rows
+        self.kept, self.margins = rows, epochs.duals.margins[rows]
+        self.interval = self.wait = FIRST_INTERVAL
+
+    def next_rows(self, visited: np.ndarray) -> np.ndarray:
+        """After an epoch on these."""
+        epochs, duals, before = self.epochs, self.epochs.duals, len(self.kept)
+        change = duals.margins[self.kept] - self.margins
+        reach, kept = REACH * math.sqrt(change @ change / before), np.empty_like(visited)
+        count = unsettled_rows(visited, epochs.problem.loss, epochs.data.whole.y, duals, reach, kept)
+        self.kept = kept[:count] if count else visited
+        self.margins = duals.margins[self.kept]
+        if not self.wait:  # all rows have just been seen. If few have come back, that can wait longer
+            self.interval = self.wait = 2 * self.interval if count <= (1 + FEW) * before else FIRST_INTERVAL
+        self.wait -= 1
+        return self.kept if self.wait else self.all_rows
 
 
 class DualMomentum:
@@ -28,11 +47,14 @@ class DualMomentum:
         epochs, u = self.epochs, self.epochs.duals.u
         change = u - self.before
         self.streak = 0 if (u - self.after) @ change < 0 else self.streak + 1
-        self.before, rows = u.copy(), np.flatnonzero(change)
+        self.before, rows = u.copy(), np.flatnonzero(change != 0)
         if self.streak and len(rows):
-            spend(len(rows) / len(u))
-            block, ahead = epochs.data.whole.take(rows), self.streak / (self.streak + 3) * change[rows]
-            new = np.clip(u[rows] + ahead, *epochs.problem.loss.dual_bounds(block.y))
-            epochs.v -= block.matrix.transposed_times(block.weights * (new - u[rows]))
-            u[rows] = new
+            ahead = u[rows] + self.streak / (self.streak + 3) * change[rows]
+            u[rows] = epochs.problem.loss.into_domain(epochs.data.whole.y[rows], ahead)
+            epochs.v -= epochs.data.total(_weighted_sum, u - self.before, passes=len(rows) / len(u))
         self.after = u.copy()
+
+
+def _weighted_sum(block: Block, factors: np.ndarray) -> np.ndarray:
+    """Of the rows. Sparse ones whose factor is 0 are not read."""
+    return block.matrix.transposed_times(block.weights * factors[block.first : block.first + len(block)])
