@@ -11,6 +11,7 @@ from descend.modelling.design.categories import Categories
 from descend.modelling.design.splines import Spline
 from descend.modelling.design.table import TableDesign
 from descend.modelling.effects import Effects, effects_of
+from descend.modelling.inference.terms import single_features
 from descend.modelling.predictor import Design, Predictor
 from descend.modelling.summary import ModelSummary, figure, ratio
 from descend.report.charts import Chart
@@ -55,7 +56,7 @@ def overview(model: Predictor, cov: str | None = None) -> Iterator[tuple[Effects
 def _largest(summary: ModelSummary) -> Iterator[Effect]:
     model = summary.model
     units = 1 / model.preparation.to_original_units.diagonal()
-    for feature, output in summary.largest(EFFECTS, summary.single_features()):
+    for feature, output in summary.largest(EFFECTS, single_features(model.preparation)):
         row = summary.row(feature, output)
         cells = {"Coefficient": figure(row.coef)}
         if model.inference.errors:

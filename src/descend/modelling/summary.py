@@ -12,8 +12,8 @@ from descend.files.wording import listing, printable
 from descend.losses.deviances import NegativeBinomial
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.term import BASELINE
-from descend.modelling.inference.covariance import Covariance, rescaled
-from descend.modelling.inference.terms import curves_of, unlisted
+from descend.modelling.inference.covariance import Covariance
+from descend.modelling.inference.terms import curves_of, single_features
 from descend.modelling.inference.wald import wald_test
 from descend.modelling.predictor import ERROR_KINDS, Predictor
 from descend.report.verdict import upper_limit
@@ -58,7 +58,9 @@ class ModelSummary:
             columns["edf"] = [math.nan if row.edf is None else row.edf for row in rows]
         return columns | ({"class": [row.output for row in rows]} if self.model.coef.ndim == 2 else {})
 
+    @np.errstate(all="ignore")
     def covariance_matrix(self) -> np.ndarray:
+        """Where an error is the larger of two, the correlations are the robust ones."""
         covariance, covered = self.covariance, self.covariance.covered
         if covariance.matrices is None:
             raise covariance.refusal("covariance")
@@ -66,7 +68,9 @@ class ModelSummary:
         if len(places) > MOST_TERMS:
             raise ValueError(f"{len(places):,} terms are too many for a matrix; give their levels as random=")
         contrasts = self.model.preparation.to_original_units[covered][:, covered]
-        matrix = rescaled(contrasts @ (contrasts @ covariance.matrices[-1]).T, covariance.term_errors)
+        matrix = contrasts @ (contrasts @ covariance.matrices[-1]).T
+        factors = covariance.term_errors / np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
+        matrix *= np.outer(factors, factors)
         return np.pad((matrix + matrix.T) / 2, (0, 1), constant_values=np.nan)[np.ix_(places, places)]
 
     def row(self, feature: int, output: int = 0, name: str | None = None) -> Row:
@@ -114,13 +118,6 @@ class ModelSummary:
             elif baselines:
                 yield Row(name)
 
-    def single_features(self) -> np.ndarray:
-        """For each feature, whether it has a row of its own. A curve's mean little one by one."""
-        single = ~unlisted(self.model.preparation)
-        for curve in self._curves.values():
-            single[curve.features] = False
-        return single
-
     def largest(self, count: int, among: Any = True) -> list[tuple[int, int]]:
         """The feature and the output of each, ranked as standardised."""
         sizes = np.abs(self.model.coef * among).ravel()
@@ -145,7 +142,8 @@ class ModelSummary:
         Of a wide model, these are the narrow terms and then the largest coefficients of the rest, so that
         the words of one column do not hide all the other columns.
         """
-        coef, design, rest = self.model.coef, self.model.preparation, self.single_features()
+        coef, design = self.model.coef, self.model.preparation
+        rest = single_features(design)
         if rest.sum() * len(self._coef) <= MOST_PRINTED:
             return list(self.rows(baselines=True)), []
         rows = self._intercepts()[:LARGEST_PRINTED]

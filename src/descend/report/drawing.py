@@ -59,10 +59,10 @@ def _draw(chart: Chart, axes: Axes) -> dict[Artist, str]:
     from descend.report.ticks import use_plain_ticks
 
     axes.set(xscale="log" if chart.log_x else "linear", yscale="log" if chart.log_y else "linear")
-    use_plain_ticks(axes)
     bottom, top = y_range(chart.lines, logarithmic=chart.log_y)
-    entries: dict[Artist, str] = {}
     axes.set_ylim(bottom, top)
+    use_plain_ticks(axes)
+    entries: dict[Artist, str] = {}
     if chart.levels:
         _name_levels(chart, axes)
     for line in chart.lines:

@@ -1,10 +1,12 @@
 """Ticks as plain numbers, such as 0.02, 1,000 and 1e-6: no powers of ten, and no offset in a corner."""
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import LogFormatter, MaxNLocator, NullLocator
 
 # An axis of up to so many decades has labels between the powers of ten. Side by side, they need more room.
 MINOR_DECADES = {"x": 1, "y": 2}
+# Within this factor, as ratios often are, a logarithmic y axis has evenly stepped labels.
+NARROW = 4
 
 
 def plain(value: float, place: float | None = None) -> str:
@@ -22,11 +24,13 @@ class _PlainLog(LogFormatter):
 
 
 def use_plain_ticks(axes: Axes) -> None:
-    """Call it once the scales are set."""
+    """Call it once the scales and the y range are set."""
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
-        if axis.get_scale() == "log":
+        low, high = axis.get_view_interval()
+        if axis.get_scale() == "log" and (name == "x" or high > NARROW * low):
             axis.set_major_formatter(plain)
             axis.set_minor_formatter(_PlainLog(minor_thresholds=(MINOR_DECADES[name], 0.4)))
         else:
+            axis.set_minor_locator(NullLocator())
             axis.set_major_locator(MaxNLocator(nbins=6, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(plain)

@@ -62,12 +62,6 @@ class Covariance:
             reasons = ["an earlier version saved it, without the covariance, so fit it again"]
         return ValueError(f"this model has no {wanted}: " + "; ".join(reasons or ["its terms are shrunk"]))
 
-    def matrix(self, places: np.ndarray) -> np.ndarray:
-        """Of these covered features. Of two covariances, it has the second's correlations."""
-        assert self.matrices is not None
-        blocks = self.matrices[:, places[:, None], places]
-        return rescaled(blocks[-1], self.inflation[places] * largest_errors(np.eye(len(places)), blocks))
-
     def errors(self, contrasts: sp.csr_array) -> Errors:
         """`contrasts` has a column for each feature, and then one for the intercept."""
         if self.matrices is None:
@@ -93,13 +87,6 @@ class Covariance:
             if levels.shape[1] > 1:
                 covered = covered + others @ levels[:, 1:]
         return Errors(inflation * np.sqrt(largest_errors(covered, self.matrices) ** 2 + variances), degrees)
-
-
-@np.errstate(all="ignore")
-def rescaled(matrix: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """The covariance with these errors, and the correlations of `matrix`."""
-    factors = np.where(errors == 0, 0.0, errors / np.sqrt(matrix.diagonal()))
-    return matrix * np.outer(factors, factors)
 
 
 def _kind(model: Predictor, cov: str | None) -> str:

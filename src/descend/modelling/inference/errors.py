@@ -23,7 +23,7 @@ from descend.modelling.inference.covariance import largest_errors
 from descend.modelling.inference.curvature import window_of
 from descend.modelling.inference.goodness import Goodness, has_likelihood
 from descend.modelling.inference.sandwich import MOST_FEATURES, RIGID, Sandwich, hessian_kind
-from descend.modelling.inference.terms import curves_of, unlisted
+from descend.modelling.inference.terms import curves_of, single_features, unlisted
 from descend.modelling.predictor import NOT_INFERRED, Inference
 from descend.modelling.shrinkage import FEW_FEATURES
 from descend.modelling.training import Training
@@ -158,7 +158,7 @@ def _with_errors(
     # In the original units, a term may have a part in an interaction that is not covered.
     withheld = np.count_nonzero(contrasts, axis=1) < (to_original_units != 0).sum(axis=1)
     unsound, remarks = np.zeros(len(covered), bool), []
-    withheld |= np.append(training.declared, False)[covered]
+    withheld |= np.append(~single_features(training.design), False)[covered]
     for reason, terms, spared in _withheld(training, result, sandwich, contrasts, usual):
         if (terms & ~withheld).any():
             remarks.append(f"no standard error for a term that {reason}")

@@ -38,6 +38,14 @@ def unlisted(design: Design) -> np.ndarray:
     return np.repeat([not term.listed() for term in design.terms], np.diff(design.starts))
 
 
+def single_features(design: Design) -> np.ndarray:
+    """For each feature, whether it has a row of its own in the summary."""
+    single = ~unlisted(design)
+    for curve in curves_of(design).values():
+        single[curve.features] = False
+    return single
+
+
 def _name(encoder: Encoder) -> str:
     if isinstance(encoder, Spline):
         return f"spline({quantity_name(encoder.column, '', encoder.logged)})"

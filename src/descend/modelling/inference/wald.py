@@ -32,21 +32,27 @@ def wald_test(covariance: Covariance, features: np.ndarray) -> WaldTest | None:
     places = covariance.places(features)
     if covariance.matrices is None or (places < 0).any():
         return None
-    matrix = covariance.matrix(places)
-    if not (np.isfinite(matrix).all() and matrix.diagonal().all()):
+    inflation, contrasts = covariance.inflation[places], _least_shrunk(covariance, places)
+    estimates, inflated = contrasts @ covariance.model.coef[features], contrasts * inflation
+    blocks = covariance.matrices[:, places[:, None], places]
+    statistics = [_squared_distance(estimates, inflated @ block @ inflated.T) for block in blocks]
+    if not (np.isfinite(statistics).all() and np.einsum("kjj->kj", blocks).all()):
         return None
-    contrasts = _least_shrunk(covariance, places)
-    estimates, matrix = contrasts @ covariance.model.coef[features], contrasts @ matrix @ contrasts.T
-    errors = np.sqrt(matrix.diagonal())
-    if not (len(errors) and errors.min() > 0 and np.isfinite(matrix).all()):
-        return None
-    variances, directions = np.linalg.eigh(matrix / errors / errors[:, None])
-    if not variances[0] > SINGULAR * variances[-1]:  # as with fewer clusters than terms
-        return None
-    statistic, df = float(np.sum((estimates / errors @ directions) ** 2 / variances)), len(contrasts)
-    degrees = covariance.degrees[places].min()
+    statistic, df, degrees = min(statistics), len(contrasts), covariance.degrees[places].min()
     p_value = fdtrc(df, degrees, statistic / df) if degrees < math.inf else chdtrc(df, statistic)
     return WaldTest(statistic, df, float(p_value))
+
+
+def _squared_distance(estimates: np.ndarray, matrix: np.ndarray) -> float:
+    """From 0, under this covariance. NaN if that is singular, as with fewer clusters than terms."""
+    errors = np.sqrt(matrix.diagonal())
+    correlations = matrix / errors / errors[:, None]
+    if not (len(errors) and np.isfinite(correlations).all()):
+        return math.nan
+    variances, directions = np.linalg.eigh(correlations)
+    if not variances[0] > SINGULAR * variances[-1]:
+        return math.nan
+    return float(np.sum((estimates / errors @ directions) ** 2 / variances))
 
 
 def _least_shrunk(covariance: Covariance, places: np.ndarray) -> np.ndarray:
