@@ -108,6 +108,7 @@ COVERED = {
     "a median": (lambda rng: linear(rng, 100, 500, 1e4), 500, {"loss": "quantile:0.5"}),
     "a quantile of rising noise": (fanning_out, 2 + norm.ppf(0.9) / 2, {"loss": "quantile:0.9"}),
     "beside shrunk levels": (lambda rng: thin_levels(rng, 0), 0, {}),
+    "a trait of six random groups": (lambda rng: treated_clusters(rng, 3, 6), 0, {"random": "site"}),
     "beside a separated level": (beside_a_separated_level, 1, {}),
 }
 WITHHELD = {
@@ -150,3 +151,28 @@ def test_intervals_that_would_miss_are_withheld_with_the_reason(case):
         summary = descend.fit(draw(rng), "y", **options).summary()
         assert row_of_x(summary)[["std_error", "low", "high", "p_value"]].isna().all()
         assert reason in str(summary)
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [lambda x: np.sin(2 * np.pi * x), lambda x: x + 0.8 * (x - 0.5) ** 2],
+    ids=["a wave", "nearly a line"],
+)
+def test_bands_cover_along_a_curve(curve):
+    rng, covered = np.random.default_rng(1), []
+    for x in rng.uniform(size=(100, 300)):
+        model = descend.fit({"x": x, "y": curve(x) + 0.5 * rng.normal(size=300)}, spline="x")
+        band = pd.DataFrame(model.effects("x").to_dict())
+        covered.append((curve(band.value) - curve(x).mean()).between(band.low, band.high).mean())
+    assert 0.9 <= np.mean(covered) < 0.99
+
+
+def test_the_test_of_a_curve_holds_its_level_and_finds_a_wave():
+    def rejections(size, runs):
+        rng = np.random.default_rng(1)
+        tables = (
+            {"x": x, "y": size * np.cos(12 * x) + rng.normal(size=200)} for x in rng.uniform(size=(runs, 200))
+        )
+        return np.mean([descend.fit(table, spline="x").test("x").p_value < 0.05 for table in tables])
+
+    assert 0.02 < rejections(0, 300) < 0.08 and rejections(0.7, 20) > 0.8

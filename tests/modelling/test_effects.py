@@ -111,6 +111,16 @@ def test_what_the_model_does_not_have_is_refused(frame, column, at, why):
         descend.fit(frame, exposure="years").effects(column, at)
 
 
+def test_a_table_in_parts_has_the_effects_and_weights_of_the_whole(frame, tmp_path):
+    frame = frame.assign(x=frame.x.round(1), y=frame.y.where(frame.index > 9))
+    for k in range(3):
+        frame[k::3].to_csv(tmp_path / f"{k}.csv", index=False)
+    with pytest.warns(UserWarning, match="with no y"):
+        models = [descend.fit(data, "y", exposure="years", spline="x") for data in (frame, tmp_path)]
+    for column in ("x", AWKWARD):
+        pd.testing.assert_frame_equal(*(effects(model, column) for model in models), rtol=1e-3)
+
+
 def test_a_plot_has_the_effects_their_band_and_the_weights(frame):
     model = descend.fit(frame, exposure="years", spline="x")
     curve, levels = (model.effects(name).plot(Figure().subplots()).axes[0] for name in ("x", AWKWARD))

@@ -38,6 +38,11 @@ class Axis:
         """Unless the values are levels."""
         return self.cells.values if self.cells and isinstance(self.encoder, Numeric | Spline) else None
 
+    @property
+    def is_centred(self) -> bool:
+        """Whether it is a curve that is measured from its average."""
+        return self.numbers is not None and not isinstance(self.baseline, Column)
+
     def take(self, kept: np.ndarray) -> Self:
         values, cells = [self.values[k] for k in kept], self.cells and self.cells.take(kept)
         return replace(self, values=values, cells=cells, weights=self.weights[kept])

@@ -162,6 +162,10 @@ def effects_of(
     errors, degrees = covariance.errors(contrasts)
     # A column that others repeat is held at 0, which is no estimate.
     errors[(errors == 0) & ((contrasts != 0).sum(axis=1) > 0)] = np.nan
+    if axis.is_centred and getattr(axis.encoder, "penalised", False):
+        # A curve that is shrunk to a line has no variance where it crosses its average, but still has a bias.
+        # The variance of the mean makes up for that (Marra and Wood, 2012).
+        errors = np.sqrt(errors**2 + model.inference.mean_variance)
     if np.isnan(errors).any():
         remarks.append(str(covariance.refusal("intervals for some of these effects")))
     return Effects(model, axis, margins, critical_value(degrees) * errors, remarks)

@@ -52,35 +52,44 @@ def histograms_of(design: TableDesign, table: Table, data: Examples) -> np.ndarr
     for position, encoder in enumerate(design.encoders):
         if isinstance(encoder, Spline) or (isinstance(encoder, Numeric) and lines <= MOST_LINES):
             values = table.numbers(encoder.column)
-            rows = slice(
-                None, None, 1 + isinstance(encoder, Numeric) * lines * len(values) // ENTRIES_OF_LINES
-            )
-            points, masses = _histogram(values[rows], None if weights is None else weights[rows])
-            parts.append(np.column_stack([np.full(len(points), position), points, masses]))
+            stride = 1 + isinstance(encoder, Numeric) * lines * len(values) // ENTRIES_OF_LINES
+            rows = slice(None, None, stride)
+            part = _histogram(position, values[rows], None if weights is None else weights[rows])
+            part[:, 2] *= stride
+            parts.append(part)
     return np.nan_to_num(np.concatenate(parts))
 
 
-def _histogram(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def merged(histograms: list[np.ndarray]) -> np.ndarray:
+    """Those of a table's parts, as one."""
+    positions, points, masses = np.concatenate([NO_HISTOGRAMS, *histograms]).T
+    parts = (
+        _histogram(own, points[positions == own], masses[positions == own]) for own in np.unique(positions)
+    )
+    return np.concatenate([NO_HISTOGRAMS, *parts])
+
+
+def _histogram(position: int, values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Its points are among the values, and include both ends. No sort is needed."""
     if (missing := np.isnan(values)).any():
         values, weights = values[~missing], None if weights is None else weights[~missing]
     if not len(values):
-        return values, values
+        return NO_HISTOGRAMS
     low, high = values.min(), values.max()
     cells = ((values / 2 - low / 2) / (high / 2 - low / 2 or 1.0) * CELLS).astype(np.intp)
     points = np.full(CELLS + 1, np.nan)
     points[cells] = values
     points[0], filled = low, ~np.isnan(points)
     points, masses = points[filled], np.bincount(cells, weights, CELLS + 1)[filled]
-    if len(points) <= POINTS:
-        return points, masses
-    # Even steps show the tails, and steps by weight the bulk.
-    shares, running = np.linspace(0, 1, POINTS // 2), np.cumsum(masses)
-    by_range = np.searchsorted(points, (1 - shares) * low + shares * high)
-    kept = points[
-        np.union1d(by_range, np.searchsorted(running, shares * running[-1])).clip(0, len(points) - 1)
-    ]
-    return kept, pooled(points, masses, kept)
+    if len(points) > POINTS:
+        # Even steps show the tails, and steps by weight the bulk.
+        shares, running = np.linspace(0, 1, POINTS // 2), np.cumsum(masses)
+        by_range = np.searchsorted(points, (1 - shares) * low + shares * high)
+        kept = points[
+            np.union1d(by_range, np.searchsorted(running, shares * running[-1])).clip(0, len(points) - 1)
+        ]
+        points, masses = kept, pooled(points, masses, kept)
+    return np.column_stack([np.full(len(points), position), points, masses])
 
 
 def pooled(points: np.ndarray, masses: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from descend.modelling.inference.curvature import window_of
 from descend.modelling.inference.goodness import Goodness, has_likelihood
 from descend.modelling.inference.sandwich import MOST_FEATURES, RIGID, Sandwich, hessian_kind
 from descend.modelling.inference.terms import curves_of, single_features, unlisted
-from descend.modelling.predictor import NOT_INFERRED, Inference
+from descend.modelling.predictor import NOT_INFERRED, Inference, if_finite
 from descend.modelling.shrinkage import FEW_FEATURES
 from descend.modelling.training import Training
 from descend.solve.result import Result, Status
@@ -186,6 +186,7 @@ def _with_errors(
         prior_precisions=(
             np.append(sandwich.l2, 0.0)[covered] * sandwich.mass / (goodness.dispersion or 1.0)
         ).tolist(),
+        mean_variance=if_finite(dispersion / sandwich.mass / sandwich.expected.mean_curvature) or 0.0,
         unseen=_level_priors(training),
     )
     covariances = {name: np.nan_to_num(own.covariances) for name, own in kinds.items()}

@@ -57,7 +57,7 @@ class Inverse:
     """The covered features' `columns` of a Hessian's inverse, laid out as `Point.theta` is."""
 
     def __init__(self, hessian: Hessian, covered: np.ndarray, mean_curvature: float) -> None:
-        self.hessian, self.covered = hessian, covered
+        self.hessian, self.covered, self.mean_curvature = hessian, covered, mean_curvature
         # Rounding does least harm in standardised columns.
         centre, scale = standardisation(hessian.objective)
         centre, scale = np.append(centre, 0.0)[covered], np.append(scale, 1.0)[covered]
@@ -168,7 +168,7 @@ class Sandwich:
         curvature = (
             1.0 if loss.quadratic else problem.data.total(Block.total_curvatures, loss, point, passes=0)
         )
-        return Inverse(hessian_kind(objective)(objective, at), self.covered, float(curvature))
+        return Inverse(hessian_kind(objective)(objective, at), self.covered, np.float64(curvature))
 
     @property
     def inverse_hessian(self) -> np.ndarray:

@@ -16,12 +16,14 @@ from descend.files.parts import Part
 from descend.files.text import NoRows
 from descend.modelling import labels
 from descend.modelling.design.matrix import expanded
+from descend.modelling.design.table import TableDesign
 from descend.modelling.learning import Learnt
 from descend.modelling.options import Notify, Setup
 from descend.modelling.parts.learning import learn_from_parts
 from descend.modelling.parts.streaming import on_worker, report
 from descend.modelling.predictor import Design
 from descend.modelling.reading import check_magnitudes, read_prepared, scored_rows
+from descend.modelling.weights import histograms_of, merged
 
 
 class _Scattered(Places):
@@ -64,6 +66,7 @@ class _Labelled:
     own_labels: np.ndarray
     witnesses: _Witnesses
     notices: list[str]
+    histograms: list[np.ndarray]  # one, for a table
 
     def __sizeof__(self) -> int:
         return sizeof([self.data.X, self.data.y, self.data.weights, self.data.offset, self.own_labels])
@@ -87,13 +90,17 @@ def _labelled(part: Part, design: Design, setup: Setup) -> _Labelled | None:
     rows, places = _telling_rows(y, codes), data.places
     spelt = np.array([places.name(row) for row in rows], object)
     witnesses = _Witnesses(y[rows], spelt, _shared_weights(codes, data.weights, rows))
-    return _Labelled(replace(data, X=expanded(data.X), y=codes), own_labels, witnesses, notices)
+    histograms = []
+    if isinstance(design, TableDesign) and (table := prepared.table):
+        scored = np.flatnonzero(np.isin(table.places.numbers, places.numbers))
+        histograms = [histograms_of(design, table.take(scored), data)]
+    return _Labelled(replace(data, X=expanded(data.X), y=codes), own_labels, witnesses, notices, histograms)
 
 
-def _overview(part: _Labelled | None) -> tuple[list[int], _Witnesses, list[str]]:
+def _overview(part: _Labelled | None) -> tuple[list[int], _Witnesses, list[str], list[np.ndarray]]:
     if part is None:
-        return [0], _Witnesses(np.empty(0), np.empty(0, object), np.empty(0)), []
-    return [len(part.data.places)], part.witnesses, part.notices
+        return [0], _Witnesses(np.empty(0), np.empty(0, object), np.empty(0)), [], []
+    return [len(part.data.places)], part.witnesses, part.notices, part.histograms
 
 
 def _piece(part: _Labelled, classes: np.ndarray | None) -> Piece:
@@ -106,10 +113,10 @@ def _piece(part: _Labelled, classes: np.ndarray | None) -> Piece:
 def read_parts(path: Path, parts: Any, setup: Setup, notify: Notify) -> Learnt:
     learnt = learn_from_parts(path, parts, setup)
     chunks = parts.map(_labelled, learnt.design, setup).kept(spill=True)
-    lengths, found, notices = chunks.total(_overview)
+    lengths, found, notices, histograms = chunks.total(_overview)
     report(notices, notify)
     X = csr_array((len(found.y), learnt.design.features))
     offset = np.zeros(len(found.y)) if setup.offset else None
     witnesses = Examples(X, found.y, found.weights, offset, _Scattered(path, found.places))
     pieces = functools.partial(chunks.select(np.flatnonzero(lengths)).map, _piece)
-    return learnt._replace(data=witnesses, rows=sum(lengths), pieces=pieces)
+    return learnt._replace(data=witnesses, rows=sum(lengths), histograms=merged(histograms), pieces=pieces)
