@@ -1,16 +1,15 @@
 """Why coefficients that no penalty holds allow no certificate, and which columns are to blame."""
 
-import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from descend.certificate.dependence import ColumnBasis, relations_hold
+from descend.certificate.separation import null_directions, plain_gram, standard_of
 from descend.data.block import Block, Point, by_row
-from descend.data.matrix import Standardisation
 from descend.linalg.costs import affordable
-from descend.linalg.hessian import standardisation, symmetric
+from descend.linalg.hessian import standardisation
 from descend.losses.loss_term import LossTerm
 from descend.numerics import maths
 from descend.numerics.maths import Values
@@ -25,7 +24,7 @@ MOST_NAMED = 6
 Namer = Callable[[int], str] | None  # gives a column's name, where it has one
 
 
-def diagnosis(objective: LinearObjective, at: LinearEvaluation, name: Namer) -> str:
+def diagnosis(objective: LinearObjective, at: LinearEvaluation, name: Namer, best_intercept: Any) -> str:
     """For one problem, at the best point that was found."""
     data, loss = objective.data, objective.loss
     down, up = objective.recession_directions
@@ -40,7 +39,7 @@ def diagnosis(objective: LinearObjective, at: LinearEvaluation, name: Namer) -> 
     if not affordable(objective, len(columns) + objective.intercept):
         return f"{len(columns):,} unpenalised columns are too many for a proof, beyond two categories' levels"
     free = _FreeColumns(objective, at, columns, name)
-    separation = free.separation() if loss.link != "identity" else ""
+    separation = free.separation(best_intercept) if loss.link != "identity" else ""
     return separation or free.dependence() or "without a penalty, rounding hides the proof: add l2"
 
 
@@ -66,35 +65,29 @@ class _FreeColumns:
         self, objective: LinearObjective, at: LinearEvaluation, columns: np.ndarray, name: Namer
     ) -> None:
         self.objective, self.at, self.columns, self.name = objective, at, columns, name
-        self.standard = centre, scale = tuple(part[columns] for part in standardisation(objective))
-        self.side = len(columns) + objective.intercept
-        self.plain = self._gram(None)
+        self.standard = centre, scale = standard_of(objective, columns)
+        self.side, self.plain = len(columns) + objective.intercept, plain_gram(objective, columns)
         offsets = np.append(centre * scale, 0.0)[: self.side] ** 2
         self.basis = ColumnBasis(self.plain, np.arange(self.side), self.plain.diagonal() + offsets)
-
-    def _gram(self, output: int | None) -> np.ndarray:
-        arguments = self.at.loss, self.at.point, output, self.columns, self.standard
-        return symmetric(self.objective.data.total(_gram, *arguments), np.ones(self.side))
 
     def _named(self, places: np.ndarray) -> str:
         return _listed(self.columns[places], self.name)
 
-    def separation(self) -> str:
-        """A direction in which the only rows that move are fitted with certainty, and gain for ever."""
-        data, loss, kept = self.objective.data, self.objective.loss, self.basis.kept
+    def separation(self, best_intercept: Any) -> str:
+        objective, loss = self.objective, self.objective.loss
+        if loss.per_class and not affordable(objective, self.side * objective.data.outputs[0]):
+            return ""
+        directions = null_directions(objective, self.at.point, self.columns, best_intercept, SATURATED)
+        # Columns that repeat each other give directions too, but those move no row.
+        moves, mixtures = np.linalg.eigh(directions.T @ self.plain @ directions)
+        if not moves.max(initial=0.0) > NEARLY_DEPENDENT:
+            return ""
+        named = self._named(_chief(np.abs(directions @ mixtures[:, -1])[: len(self.columns)]))
         counts = loss.link == "log"
         jointly = (
             "picks out rows whose target is 0" if counts else "separates some rows from the other outcomes"
         )
-        for output in range(math.prod(data.outputs)):
-            curved = self._gram(output)[np.ix_(kept, kept)]
-            values, vectors = scipy.linalg.eigh(curved, self.plain[np.ix_(kept, kept)], check_finite=False)
-            if values[0] < SATURATED**2 * values[-1]:
-                direction = np.zeros(self.side)
-                direction[kept] = np.abs(vectors[:, 0])
-                named = self._named(_chief(direction[: len(self.columns)]))
-                return f"a combination of {named} {jointly}, so no best fit exists: add l2"
-        return ""
+        return f"a combination of {named} {jointly}, so no best fit exists: add l2"
 
     def dependence(self) -> str:
         """Columns that repeat each other, but not provably so."""
@@ -140,22 +133,6 @@ def _listed(columns: np.ndarray, name: Namer) -> str:
 
 def _weighted(block: Block) -> Values:
     return block.weights > 0
-
-
-def _gram(
-    block: Block,
-    loss: LossTerm,
-    point: Point,
-    output: int | None,
-    columns: np.ndarray,
-    standard: Standardisation,
-) -> np.ndarray:
-    """Weighted by one output's curvature, or else plain."""
-    weights = block.weights
-    if output is not None:
-        weights = block.curvatures(loss, point).reshape(len(block), -1)[:, output]
-    matrix = block.matrix if len(columns) == block.matrix.width else block.matrix.take_columns(columns)
-    return matrix.gram(weights, standard)
 
 
 def _squares_under_targets(block: Block) -> np.ndarray:

@@ -13,7 +13,7 @@ from descend.modelling.design.categories import FEW_LEVELS
 from descend.modelling.design.table import TableDesign
 from descend.modelling.estimability import (
     EVENTS_PER_PARAMETER,
-    aliased_and_variances,
+    aliased_and_weak,
     event_share,
     of_one_outcome,
     separated,
@@ -67,9 +67,8 @@ class Shrinkage:
         found = found._with(TOO_MANY, found._widest())
         if not len(free := found.free):
             return found
-        aliased, variances = aliased_and_variances(problem, free)
         information = self.count * (event_share(problem) if problem.loss.link == "logit" else 1.0)
-        weak = free[variances > LARGEST_ERROR**2 * information]
+        aliased, weak = aliased_and_weak(problem, free, LARGEST_ERROR**2 * information)
         found = found._with(WEAK, self._flexible_terms_of(weak))._with(ALIASED, aliased)
         return found._with(SEPARATED, of_one_outcome(problem))
 

@@ -406,7 +406,7 @@ class LinearProblem(LinearObjective, Problem):
             return "the point is too far from the optimum to give a bound"
         presolved = self.presolved
         there = self._evaluated(at) if presolved is self else presolved.evaluate(presolved.from_given(at.x))
-        return diagnosis(presolved, there, presolved.column_name)
+        return diagnosis(presolved, there, presolved.column_name, self.best_intercept())
 
 
 class _Presolved(LinearProblem):

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from descend.certificate.separation import ALIASED
 from descend.data.block import DENSE_PANEL, Block, Point
 from descend.data.matrix import Matrix, Standardisation
 from descend.linalg.costs import affordable
@@ -25,7 +26,6 @@ from descend.linalg.matrix_hessian import MatrixHessian
 from descend.linalg.schur import SchurHessian
 from descend.losses.loss_term import LossTerm
 from descend.methods.newton.curvature import eliminates
-from descend.modelling.estimability import ALIASED
 from descend.modelling.inference.curvature import Window, expected, observed, row_slopes
 from descend.numerics import maths
 from descend.objective import LinearEvaluation, LinearObjective
