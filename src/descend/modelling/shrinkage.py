@@ -11,6 +11,7 @@ from descend.files.wording import listing
 from descend.linalg.matrix_hessian import MatrixHessian
 from descend.modelling.design.categories import FEW_LEVELS
 from descend.modelling.design.table import TableDesign
+from descend.modelling.design.term import MOST_FEATURES
 from descend.modelling.estimability import (
     EVENTS_PER_PARAMETER,
     aliased_and_weak,
@@ -24,8 +25,6 @@ from descend.problems.linear import LinearProblem
 from descend.solve.history import Row
 from descend.solve.result import Result, Status
 
-# Judging free features, or tuning others, takes matrices of this side. Larger ones cost more than most fits.
-MOST_FEATURES = 1000
 # Without a penalty, softmax needs a matrix for each pair of classes.
 MOST_CLASSES = 20
 # So few features are fitted as in a textbook, however few the rows.

@@ -15,10 +15,10 @@ from descend.files.wording import counted, listing, natural_key
 from descend.modelling.design.kinds import is_numeric, matches_case
 from descend.modelling.design.monotone import steps_to
 from descend.modelling.design.summary import Summary
-from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, Sign, TermSpec
+from descend.modelling.design.term import BASELINE, MISSING_NAME, MOST_FEATURES, Encoder, Sign, TermSpec
 
-# So few levels are each worth reading, however thin. So many are past the limit of standard errors.
-FEW_LEVELS, MOST_LEVELS = 20, 1000
+# So few levels are each worth reading, however thin.
+FEW_LEVELS = 20
 # With fewer rows, or events, a free level predicts over 1% worse than a shrunk one.
 THIN = 10
 
@@ -41,7 +41,7 @@ class Categories(Encoder, frozen=True, tag="categories"):
             return ""
         sizes = summary.categories(True).masses
         events = np.median(sizes) * _event_share(target) * target.count / target.mass
-        return "categories of many thin levels" if len(sizes) > MOST_LEVELS or round(events) < THIN else ""
+        return "categories of many thin levels" if len(sizes) > MOST_FEATURES or round(events) < THIN else ""
 
     @classmethod
     def learn(cls, spec: TermSpec, summary: Summary) -> Self | str:

@@ -17,6 +17,8 @@ Slot = Callable[[slice], tuple[np.ndarray | int, np.ndarray]]
 # In place of a feature: the level or bin that has none, and that the others are measured from.
 BASELINE = -1
 MISSING_NAME = "(missing)"
+# Judging, tuning and giving errors take matrices of this side. Larger ones cost more than most fits.
+MOST_FEATURES = 1000
 # Of an effect's slope, where the user wants it monotone.
 Sign = Literal[-1, 0, 1]
 

@@ -26,14 +26,13 @@ from descend.linalg.matrix_hessian import MatrixHessian
 from descend.linalg.schur import SchurHessian
 from descend.losses.loss_term import LossTerm
 from descend.methods.newton.curvature import eliminates
+from descend.modelling.design.term import MOST_FEATURES
 from descend.modelling.inference.curvature import Window, expected, observed, row_slopes
 from descend.numerics import maths
 from descend.objective import LinearEvaluation, LinearObjective
 from descend.penalties.elastic_net import ElasticNet
 from descend.problems.linear import LinearProblem
 
-# Covariances take a few matrices of this side, which beyond it would cost more than most fits.
-MOST_FEATURES = 1000
 # Of an iterative solve. Errors are printed to four digits.
 ACCURACY = 1e-5
 # An l2 that holds a coefficient at 0.
