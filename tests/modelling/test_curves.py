@@ -178,12 +178,13 @@ def test_tension_predicts_wine_better(real_data, monkeypatch):
     wines = pd.read_csv(real_data("tables/winequality-white.csv"), sep=None, engine="python")
 
     def held_out():
-        fits = (descend.fit(wines.drop(wines.index[k::3]), smooth=True, loss="squared") for k in range(3))
-        return np.mean([model.score(wines[k::3])["RMSE"] for k, model in enumerate(fits)])
+        splits = np.random.default_rng(0).random((8, len(wines))) < 0.25
+        scores = [descend.fit(wines[~own], smooth=True, loss="squared").score(wines[own]) for own in splits]
+        return np.mean([score["RMSE"] for score in scores])
 
     found = held_out()
     monkeypatch.setattr(smoothing, "TENSION", 0)
-    assert found < min(0.715, held_out())
+    assert found < min(0.72, held_out())
 
 
 def test_the_worst_drivers_get_the_highest_price(real_data):

@@ -10,7 +10,7 @@ from oracle import targets
 
 import descend
 from descend.data import block_matrix
-from descend.data.column_blocks import Codes, ColumnBlocks
+from descend.data.column_blocks import Bands, Codes, ColumnBlocks
 
 ROWS = 240
 CLOSE = {"rtol": 1e-11, "atol": 1e-11}
@@ -20,25 +20,30 @@ KINDS = {
     "full": lambda rng: Codes(rng.integers(3, size=ROWS).astype(np.uint16), 4),
     "table": lambda rng: Codes(rng.integers(-1, 9, ROWS), 9, rng.normal(size=(9, 3)).clip(0)),
     "long": lambda rng: Codes(rng.integers(-1, 50, ROWS), 50, rng.normal(size=(50, 4))),
-    "longest": lambda rng: Codes(rng.permutation(ROWS), ROWS, rng.normal(size=(ROWS, 2))),
+    "bands": lambda rng: Bands(rng.integers(5, size=ROWS), rng.random((ROWS, 4)), np.tri(8, 5, -1) / 2),
     "sparse": lambda rng: sp.random_array((ROWS, 5), density=0.2, rng=rng, format="csr"),
 }
 MIXES = [
     "full category",
     "numbers",
     "long",
-    "category numbers table long full long longest",
-    "sparse table numbers long category sparse",
+    "bands",
+    "category numbers table long full bands bands",
+    "sparse bands table numbers long category sparse",
 ]
 
 
 @pytest.fixture(autouse=True)
-def _some_tables_are_looked_up(monkeypatch):
+def _some_tables_are_expanded(monkeypatch):
     monkeypatch.setattr(block_matrix, "MOST_TABULATED", 40)
     monkeypatch.setattr(block_matrix, "DENSE_PANEL", 0)
 
 
 def written_out(block):
+    if isinstance(block, Bands):
+        return np.array(
+            [own @ block.table[k : k + 4] for k, own in zip(block.first, block.values, strict=True)]
+        )
     if not isinstance(block, Codes):
         return block.toarray() if sp.issparse(block) else block
     one_hot = 1.0 * (block.codes[:, None] == np.arange(block.levels))
@@ -93,7 +98,7 @@ def test_blocks_predict_and_expand_without_a_problem(mix):
     (given, X), rows = case(mix, rng), rng.integers(ROWS, size=9)
     coef = rng.normal(size=(X.shape[1], 2))
     assert_allclose(given[rows] @ coef, X[rows] @ coef, **CLOSE)
-    assert_array_equal(given.tocsr().toarray(), X)
+    assert_allclose(given.tocsr().toarray(), X, **CLOSE)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +114,7 @@ def test_blocks_predict_and_expand_without_a_problem(mix):
 )
 def test_a_fit_is_that_of_the_dense_matrix(loss, penalty, method):
     rng = np.random.default_rng(2)
-    given, X = case("category numbers table long", rng)
+    given, X = case("category numbers table bands", rng)
     y, extras = targets(loss, X / 3, rng), {"sample_weight": rng.integers(3, size=ROWS), **penalty}
     result = descend.minimize(descend.LinearProblem(given, y, loss, **extras), method)
     dense = descend.LinearProblem(X, y, loss, **extras)
@@ -163,6 +168,7 @@ def test_repeated_ones_are_added():
         (Codes(np.array([0, 1, 1]), 2), "has 3 rows"),
         (Codes(np.array([0, 1]), 2, np.ones((3, 1))), "its table has 3 rows"),
         (Codes(np.array([0, 1]), 2, np.array([[1], [np.nan]])), "NaN in row 1"),
+        (Bands(np.array([0, 1]), np.ones((2, 2)), np.ones((2, 1))), "beyond its table"),
         (np.array([[1], [np.inf]]), "infinity in row 1, column 1"),
         (sp.csr_array([[np.nan], [1]]), "NaN in row 0, column 1"),
     ],

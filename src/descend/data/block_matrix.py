@@ -1,8 +1,8 @@
 """The storage of `ColumnBlocks`, in which categories and tables of values are never expanded.
 
 The matrix is some dense columns, and Z M for the others. Z has a one-hot column for each level of each
-`Codes`, and the columns of any sparse blocks. The small sparse matrix M takes those to the matrix's columns:
-it holds a 1 for a category's level, nothing for its baseline, and a row of the table for a tabulated level.
+`Codes`, the bands of `Bands`, and any sparse blocks. The small sparse matrix M takes those to the matrix's
+columns: it holds a 1 for a category's level, nothing for its baseline, and the rows of the tables.
 So a pass costs one entry a row for each `Codes`, and a Gram matrix is M' (Z'WZ) M, a cross-tabulation
 (Li and Wood, 2020).
 """
@@ -17,18 +17,17 @@ import scipy.sparse as sp
 
 from descend.data.block import DENSE_PANEL
 from descend.data.categories import Categories, among, widest_first
-from descend.data.column_blocks import Codes, ColumnBlocks
+from descend.data.column_blocks import Bands, Codes, ColumnBlocks
 from descend.data.matrix import MemoryMatrix, Standardisation, Swept, standardised
 from descend.data.meter import check_deadline
 from descend.kernels.columns import expand
 from descend.kernels.grams import fill_symmetric
+from descend.kernels.moments import add_band_forms, add_band_sums
 from descend.kernels.rows import Rows
 from descend.losses.loss_term import LossTerm
 
 # Levels of tables that are cross-tabulated, in all. More would not stay in the cache.
 MOST_TABULATED = 600
-# A table with fewer rows than this to each level costs more than its columns would, and is expanded.
-ROWS_PER_LEVEL = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +36,7 @@ class BlockMatrix:
     places: np.ndarray  # which columns those are
     levels: MemoryMatrix  # Z
     mapping: sp.csr_array  # M, with a last row and column for the appended 1. Its indices are sorted
-    looked_up: np.ndarray  # marks the columns of tables that are too long to cross-tabulate
+    reach: int  # how far apart in Z two entries of one band may be
     categories: Callable[[], Categories]
     dense = False
     repays_compiling = True
@@ -47,10 +46,8 @@ class BlockMatrix:
         """From checked blocks."""
         rows, width = X.shape
         dense, coded, sparse = list[Any](), list[Any](), list[Any]()
-        for columns, block in X.placed():
-            if isinstance(block, Codes) and block.table is not None and ROWS_PER_LEVEL * block.levels > rows:
-                block = block @ np.eye(block.shape[1])
-            kind = coded if isinstance(block, Codes) else sparse if sp.issparse(block) else dense
+        for columns, block in _tabulated(X):
+            kind = coded if isinstance(block, Codes | Bands) else sparse if sp.issparse(block) else dense
             kind.append((columns, block))
 
         places = np.array([j for columns, _ in dense for j in range(columns.start, columns.stop)], np.intp)
@@ -59,7 +56,7 @@ class BlockMatrix:
             first = places.searchsorted(columns.start)
             numbers[:, first : first + block.shape[1]] = block
 
-        levels = _one_hot([block for _, block in coded], rows)
+        levels = _entries([block for _, block in coded], rows)
         if sparse:
             joined = sp.hstack([levels.to_array(), *(block for _, block in sparse)], "csr", float)
             joined.sum_duplicates()
@@ -67,13 +64,9 @@ class BlockMatrix:
         parts = [_mapping(block, columns.start, width) for columns, block in coded + sparse]
         mapping = sp.vstack([*parts, sp.eye_array(1, width + 1, k=width, format="csr")], "csr")
 
-        looked_up, room = np.zeros(width, bool), MOST_TABULATED
-        for columns, block in sorted(coded, key=lambda pair: pair[1].levels):
-            if block.table is not None:
-                room -= block.levels
-                looked_up[columns] = room < 0
+        reach = max((block.values.shape[1] - 1 for _, block in coded if isinstance(block, Bands)), default=0)
         categories = widest_first(columns for columns, block in coded if block.table is None)
-        return cls(numbers, places, levels, mapping, looked_up, partial(tuple, categories))
+        return cls(numbers, places, levels, mapping, reach, partial(tuple, categories))
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -84,7 +77,7 @@ class BlockMatrix:
 
     @property
     def width(self) -> int:
-        return len(self.looked_up)
+        return self.mapping.shape[1] - 1
 
     @property
     def entries(self) -> int:
@@ -104,7 +97,7 @@ class BlockMatrix:
         numbers, places = self.numbers.T[kept].T, new_places[self.places[kept]]
         levels, mapping = _used(self.levels, self.mapping[:, np.append(columns, self.width)])
         categories = partial(tuple, among(self.categories(), columns))
-        return type(self)(numbers, places, levels, mapping, self.looked_up[columns], categories)
+        return type(self)(numbers, places, levels, mapping, self.reach, categories)
 
     def centred(self, centre: np.ndarray) -> Self:
         """The columns that have a centre become dense ones."""
@@ -112,8 +105,8 @@ class BlockMatrix:
         numbers = np.asfortranarray(self.take_columns(places).to_dense()) - centre[places]
         others = np.append(centre == 0, True)
         categories = partial(tuple, [run for run in self.categories() if others[run].all()])
-        mapping, looked_up = _on_columns(self.mapping, others), self.looked_up & others[:-1]
-        return type(self)(numbers, places, self.levels, mapping, looked_up, categories)
+        mapping = (self.mapping @ sp.diags_array(others.astype(float), format="csr")).sorted_indices()
+        return type(self)(numbers, places, self.levels, mapping, self.reach, categories)
 
     def codes(self, category: slice) -> tuple[np.ndarray, None]:
         """Each row's level in a category, or -1."""
@@ -125,6 +118,10 @@ class BlockMatrix:
     def _expanded(self) -> MemoryMatrix:
         """In CSR, with each row's entries in no order."""
         M, numbers = self.mapping, np.ascontiguousarray(self.numbers)
+        if self.reach:  # a band's entries meet in the same columns, and must be added
+            placing = sp.eye_array(self.width, format="csr")[self.places]
+            X = self.levels.to_array() @ M[:-1, :-1] + sp.csr_array(numbers) @ placing
+            return MemoryMatrix.sparse(X.data, X.indices.astype(np.int32, copy=False), X.indptr, self.width)
         lengths, count = np.diff(M.indptr), self.levels.entries
         if lengths.max() > 1:
             rows: Any = self.levels.rows
@@ -179,11 +176,22 @@ class BlockMatrix:
         return swept[0], gradient, swept[2]
 
     def moments(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A column of Z M has one term in each row, so its square is that of Z times that of M."""
+        """The square of Z M is that of Z times that of M, plus the cross terms within bands."""
         sums, squares = self.levels.moments(weights)
         sums, squares = self._transposed @ sums, self._transposed.power(2) @ squares
+        if self.reach:
+            products = np.zeros((self.levels.width + 1, self.reach))
+            add_band_sums(self.levels.rows, np.ascontiguousarray(weights), products)
+            squares = np.maximum(squares + products.ravel() @ self._cross_terms, 0.0)
         sums[self.places], squares[self.places] = weights @ self.numbers, weights @ self.numbers**2
         return sums, squares
+
+    @cached_property
+    def _cross_terms(self) -> sp.csr_array:
+        """Twice the product of each row of M with each of the `reach` rows after it."""
+        M = self.mapping
+        own, steps = np.divmod(np.arange(M.shape[0] * self.reach), self.reach)
+        return 2 * M[own] * M[np.minimum(own + steps + 1, M.shape[0] - 1)]
 
     def survey(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
         """As `MemoryMatrix.survey`. Values that are not finite show in the norms."""
@@ -197,44 +205,34 @@ class BlockMatrix:
     def squared_distances(self, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
         square, linear = np.append(scale**2, 0.0), np.append(-2 * centre * scale**2, 0.0)
         distances = self.levels.quadratics(self.mapping.power(2) @ square, self.mapping @ linear)
+        if self.reach:
+            add_band_forms(self.levels.rows, (self._cross_terms @ square).reshape(-1, self.reach), distances)
         distances += np.sum(np.delete(centre * scale, self.places) ** 2)
         distances += (self.numbers - centre[self.places]) ** 2 @ square[self.places]
         return np.maximum(distances, 0.0)
 
-    @cached_property
-    def _tabulated(self) -> tuple[MemoryMatrix, sp.csr_array]:
-        """Z and M without the tables that are looked up."""
-        if not self.looked_up.any():
-            return self.levels, self.mapping
-        return _used(self.levels, _on_columns(self.mapping, np.append(~self.looked_up, True)))
-
     def gram(self, weights: np.ndarray, standard: Standardisation, float32: bool = False) -> np.ndarray:
-        (levels, mapping), (centre, scale) = self._tabulated, standard
+        levels, (centre, scale) = self.levels, standard
         ones, counts = np.ones(levels.width + 1), np.empty((levels.width + 1, levels.width + 1))
         fill_symmetric(np.ascontiguousarray(levels.gram(weights, (0 * ones[1:], ones[1:]))), ones, counts)
-        gram = standardised(mapping.T @ (mapping.T @ counts).T, standard)
-        columns = np.append(self.places, np.flatnonzero(self.looked_up))
-        if len(columns):
-            products = self._products(weights, centre, columns) * scale[columns]
+        gram = standardised(self._transposed @ (self._transposed @ counts).T, standard)
+        if len(self.places):
+            products = self._products(weights, centre) * scale[self.places]
             products[:-1] *= scale[:, None]
-            gram[:, columns], gram[columns] = products, products.T
+            gram[:, self.places], gram[self.places] = products, products.T
         return gram
 
-    def _products(self, weights: np.ndarray, centre: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Of all centred columns with these weighted ones: the dense columns, and then the looked-up ones."""
+    def _products(self, weights: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """Of all centred columns with the weighted dense ones."""
         count = len(self.places)
-        tables = self.mapping[:, columns].toarray()
-        tables[-1] = -centre[columns]
-        by_level, by_number = np.zeros(tables.shape), np.zeros((count, len(columns)))
-        height = max(DENSE_PANEL // len(columns), len(tables))
+        by_level, by_number = np.zeros((self.levels.width + 1, count)), np.zeros((count, count))
+        height = max(DENSE_PANEL // count, len(by_level))
         for first in range(0, len(self), height):
             check_deadline()
             rows = slice(first, first + height)
-            levels, numbers = self.levels.take(rows), self.numbers[rows] - centre[self.places]
-            panel = levels.times(tables) if len(columns) > count else np.empty(numbers.shape)
-            panel[:, :count] = numbers
-            panel *= weights[rows, None]
-            by_level += levels.transposed_times(panel)
+            numbers = self.numbers[rows] - centre[self.places]
+            panel = np.multiply(numbers, weights[rows, None], order="C")
+            by_level += self.levels.take(rows).transposed_times(panel)
             by_number += numbers.T @ panel
         products = self._transposed @ by_level
         products[:-1] -= np.outer(centre, products[-1])
@@ -245,36 +243,51 @@ class BlockMatrix:
 InMemory = MemoryMatrix | BlockMatrix
 
 
-def _one_hot(blocks: list[Codes], rows: int) -> MemoryMatrix:
-    """Each block's first column is for the rows without a level, so that all rows have the same length."""
-    columns, first = np.empty((rows, len(blocks)), np.int32), 0
-    for k, block in enumerate(blocks):
-        np.add(
-            np.maximum(block.codes, np.int8(-1)),
-            first + 1,
-            out=columns[:, k],
-            dtype=np.int32,
-            casting="unsafe",
-        )
-        first += block.levels + 1
-    return MemoryMatrix.sparse(None, columns.reshape(-1), len(blocks) * np.arange(rows + 1), first)
+def _tabulated(X: ColumnBlocks) -> list[tuple[slice, Any]]:
+    """Its placed blocks. The shortest tables stay, and the others are expanded."""
+    placed, room = X.placed(), MOST_TABULATED
+    tables = [
+        k for k, (_, block) in enumerate(placed) if isinstance(block, Codes) and block.table is not None
+    ]
+    for k in sorted(tables, key=lambda k: placed[k][1].levels):
+        columns, block = placed[k]
+        room -= block.levels
+        if room < 0:
+            placed[k] = columns, block @ np.eye(block.shape[1])
+    return placed
+
+
+def _entries(blocks: list[Codes | Bands], rows: int) -> MemoryMatrix:
+    """Z. The first column of `Codes` is for the rows without a level, so that all rows have one length."""
+    length = sum(block.values.shape[1] if isinstance(block, Bands) else 1 for block in blocks)
+    columns = np.empty((rows, length), np.int32)
+    values = np.ones(columns.shape if length > len(blocks) else (0, length))
+    k = first = 0
+    for block in blocks:
+        if isinstance(block, Bands):
+            width = block.values.shape[1]
+            values[:, k : k + width] = block.values
+            for step in range(width):
+                np.add(block.first, first + step, out=columns[:, k + step], casting="unsafe")
+            k, first = k + width, first + len(block.table)
+        else:
+            codes = np.maximum(block.codes, np.int8(-1))
+            np.add(codes, first + 1, out=columns[:, k], dtype=np.int32, casting="unsafe")
+            k, first = k + 1, first + block.levels + 1
+    edges = length * np.arange(rows + 1)
+    return MemoryMatrix.sparse(values.ravel() if values.size else None, columns.ravel(), edges, first)
 
 
 def _mapping(block: Any, first: int, width: int) -> sp.csr_array:
     """A block's rows of M, where its columns start at `first`."""
-    coded, count = isinstance(block, Codes), block.shape[1]
-    if coded and block.table is not None:
-        own = sp.csr_array(block.table)
-        values, columns, edges = own.data, own.indices, own.indptr
-    else:
+    count, table = block.shape[1], getattr(block, "table", None)
+    if table is None:
         values, columns, edges = np.ones(count), np.arange(count), np.arange(count + 1)
-    edges = np.append(0, edges) if coded else edges
+    else:
+        own = sp.csr_array(table)
+        values, columns, edges = own.data, own.indices, own.indptr
+    edges = np.append(0, edges) if isinstance(block, Codes) else edges
     return sp.csr_array((values, columns + first, edges), (len(edges) - 1, width + 1))
-
-
-def _on_columns(mapping: sp.csr_array, marked: np.ndarray) -> sp.csr_array:
-    """With no entries in the other columns."""
-    return (mapping @ sp.diags_array(marked.astype(float), format="csr")).sorted_indices()
 
 
 def _used(levels: MemoryMatrix, mapping: sp.csr_array) -> tuple[MemoryMatrix, sp.csr_array]:

@@ -40,8 +40,36 @@ class Codes:
 
 
 @dataclass(frozen=True)
+class Bands:
+    """The product of a matrix whose rows each have a few adjacent entries, and of a small `table`.
+
+    Splines are so: each row has its B-splines' `values`, from that with the number `first` on.
+    """
+
+    first: np.ndarray
+    values: np.ndarray
+    table: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.first), self.table.shape[1]
+
+    def __getitem__(self, rows: Any) -> "Bands":
+        return replace(self, first=self.first[rows], values=self.values[rows])
+
+    def __matmul__(self, coef: np.ndarray) -> np.ndarray:
+        rows, width = self.values.shape
+        columns = self.first[:, None] + np.arange(width, dtype=np.int32)
+        entries = self.values.ravel(), columns.ravel(), width * np.arange(rows + 1)
+        return sp.csr_array(entries, (rows, len(self.table))) @ (self.table @ coef)
+
+    def expanded(self) -> np.ndarray:
+        return self @ np.eye(self.shape[1])
+
+
+@dataclass(frozen=True)
 class ColumnBlocks:
-    """Dense arrays, sparse matrices and `Codes`, side by side."""
+    """Dense arrays, sparse matrices, `Codes` and `Bands`, side by side."""
 
     blocks: Sequence[Any]
     compiled: bool = True  # if not, there is one dense block, which is left to NumPy
@@ -63,7 +91,7 @@ class ColumnBlocks:
         return [(slice(end - block.shape[1], end), block) for end, block in pairs if block.shape[1]]
 
     def tocsr(self) -> sp.csr_array:
-        parts = [block.expanded() if isinstance(block, Codes) else block for block in self.blocks]
+        parts = [block.expanded() if isinstance(block, Codes | Bands) else block for block in self.blocks]
         return sp.hstack([sp.csr_array(part) for part in parts], "csr").sorted_indices()
 
     def checked(self) -> "ColumnBlocks":
@@ -74,11 +102,17 @@ class ColumnBlocks:
             name = f"the block from column {columns.start} of X"
             if block.shape[0] != self.shape[0]:
                 raise ValueError(f"{name} has {block.shape[0]} rows, and the first has {self.shape[0]}")
-            blocks.append(_checked(name, block) if isinstance(block, Codes) else checks.checked_matrix(block))
+            blocks.append(_checked(name, block))
         return replace(self, blocks=blocks)
 
 
-def _checked(name: str, block: Codes) -> Codes:
+def _checked(name: str, block: Any) -> Any:
+    if isinstance(block, Bands):
+        if not 0 <= block.first.min() <= block.first.max() <= len(block.table) - block.values.shape[1]:
+            raise ValueError(f"{name} has a band that reaches beyond its table")
+        return block
+    if not isinstance(block, Codes):
+        return checks.checked_matrix(block)
     codes = block.codes
     if codes.ndim != 1 or codes.dtype.kind not in "iu":
         raise ValueError(f"{name} must have a flat array of integers as its codes")

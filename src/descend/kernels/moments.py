@@ -67,3 +67,35 @@ def row_quadratics(rows: Rows, square: np.ndarray, linear: np.ndarray, out: np.n
             j, x = entry(rows, start, k)
             total += x * (square[j] * x + linear[j])
         out[i] = total
+
+
+@kernel
+def add_band_sums(rows: SparseRows, weights: np.ndarray, sums: np.ndarray) -> None:
+    """sums[j, d] += the weighted sum of x_j x_(j + d + 1) over the rows, whose columns are in order."""
+    reach = np.uint64(sums.shape[1])
+    for i in range(len(weights)):
+        start, length = span(rows, i)
+        for k in range(length):
+            j, x = entry(rows, start, k)
+            for later in range(k + np.uint64(1), length):
+                other, value = entry(rows, start, later)
+                if other - j > reach:
+                    break
+                sums[j, other - j - np.uint64(1)] += weights[i] * x * value
+
+
+@kernel
+def add_band_forms(rows: SparseRows, band: np.ndarray, out: np.ndarray) -> None:
+    """out[i] += the sum of band[j, d] x_j x_(j + d + 1) over row i, whose columns are in order."""
+    reach = np.uint64(band.shape[1])
+    for i in range(len(out)):
+        start, length = span(rows, i)
+        total = 0.0
+        for k in range(length):
+            j, x = entry(rows, start, k)
+            for later in range(k + np.uint64(1), length):
+                other, value = entry(rows, start, later)
+                if other - j > reach:
+                    break
+                total += band[j, other - j - np.uint64(1)] * x * value
+        out[i] += total

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from descend.data.checks import LARGEST_VALUE
-from descend.data.column_blocks import Codes, ColumnBlocks
+from descend.data.column_blocks import Bands, Codes, ColumnBlocks
 from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.opening import read_data
@@ -93,7 +93,7 @@ def check_magnitudes(data: Examples, design: Design) -> None:
 def _largest(X: Any) -> float:
     if isinstance(X, ColumnBlocks):
         return max(map(_largest, X.blocks))
-    if isinstance(X, Codes):
+    if isinstance(X, Codes | Bands):
         return 1.0 if X.table is None else _largest(X.table)
     values = X if isinstance(X, np.ndarray) else X.data
     return max(values.max(initial=0), -values.min(initial=0))

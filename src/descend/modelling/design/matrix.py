@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from descend.data.column_blocks import Codes, ColumnBlocks
+from descend.data.column_blocks import Bands, Codes, ColumnBlocks
 from descend.files.tables.table import Table
 from descend.files.wording import Faults
 from descend.kernels.threads import parallel_map, shares
@@ -44,7 +44,7 @@ def feature_matrix(terms: Sequence[Term], table: Table, notices: list[str]) -> A
         slots, start = [], first + part.shape[1]
     if slots:
         blocks.append(_from_slots(slots, (rows, width - start)))
-    if len(blocks) == 1 and not isinstance(blocks[0], Codes):
+    if len(blocks) == 1 and not isinstance(blocks[0], Codes | Bands):
         return blocks[0]
     return np.hstack(blocks) if all(isinstance(own, np.ndarray) for own in blocks) else ColumnBlocks(blocks)
 

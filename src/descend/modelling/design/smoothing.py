@@ -24,12 +24,16 @@ TENSION = 0.3
 WIDTHS = (1, 3, 9)
 
 
-def b_splines(knots: Any, coefficients: np.ndarray, values: np.ndarray, derivative: int = 0) -> np.ndarray:
-    """A row for each value, and a column for each column of `coefficients`."""
+def padded(knots: Any) -> np.ndarray:
+    """As SciPy takes them."""
+    return np.concatenate([[knots[0]] * DEGREE, knots, [knots[-1]] * DEGREE])
+
+
+def _b_splines(knots: np.ndarray, values: np.ndarray, derivative: int = 0) -> np.ndarray:
+    """A row for each value."""
     from scipy.interpolate import BSpline
 
-    padded = np.concatenate([[knots[0]] * DEGREE, knots, [knots[-1]] * DEGREE])
-    return BSpline.construct_fast(padded, np.ascontiguousarray(coefficients), DEGREE)(values, derivative)
+    return BSpline.construct_fast(padded(knots), np.eye(len(knots) + DEGREE - 1), DEGREE)(values, derivative)
 
 
 def knots_for(column: Distribution) -> np.ndarray:
@@ -86,10 +90,10 @@ def _penalty_root(knots: np.ndarray) -> np.ndarray:
     of f''^2 would let a few rows swing the tail.
     """
     knots = knots / np.median(np.diff(knots))  # so that powers do not depend on the unit
-    identity, lengths = np.eye(len(knots) + DEGREE - 1), np.diff(knots)
+    lengths = np.diff(knots)
     trapezoids = np.convolve(lengths**4, [0.5, 0.5])
-    bends = np.sqrt(trapezoids)[:, None] * b_splines(knots, identity, knots, derivative=2)
-    rises = np.diff(b_splines(knots, identity, knots), axis=0)
+    bends = np.sqrt(trapezoids)[:, None] * _b_splines(knots, knots, derivative=2)
+    rises = np.diff(_b_splines(knots, knots), axis=0)
     rises -= np.outer(lengths, lengths @ rises) / (lengths @ lengths)
     return np.vstack([bends, TENSION * rises])
 
@@ -120,13 +124,13 @@ def steps_basis(knots: np.ndarray) -> np.ndarray:
 
 def _line(knots: np.ndarray) -> np.ndarray:
     """The coefficients that rise straight from 0 to 1: Greville's abscissae."""
-    shares = np.pad((knots - knots[0]) / (knots[-1] - knots[0]), DEGREE - 1, "edge")
+    shares = padded((knots - knots[0]) / (knots[-1] - knots[0]))[1:-1]
     return np.convolve(shares, np.ones(DEGREE) / DEGREE, "valid")
 
 
 def _moments(knots: np.ndarray, column: Distribution) -> tuple[np.ndarray, np.ndarray]:
     """The B-splines' means and covariance over the rows."""
-    functions = b_splines(knots, np.eye(len(knots) + DEGREE - 1), column.values)
+    functions = _b_splines(knots, column.values)
     shares = column.masses / column.masses.sum()
     means = shares @ functions
     functions -= means

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta
 from msgspec.structs import replace
 
-from descend.data.column_blocks import Codes
+from descend.data.column_blocks import Bands, Codes
 from descend.files.flags import flag, option_name
 from descend.files.tables.spelling import value_text
 from descend.files.tables.table import Table
@@ -17,8 +17,8 @@ from descend.modelling.design.numeric import filled_numbers, given_number, is_ri
 from descend.modelling.design.quantiles import Distribution
 from descend.modelling.design.smoothing import (
     DEGREE,
-    b_splines,
     knots_for,
+    padded,
     rising_basis,
     smooth_basis,
     steps_basis,
@@ -30,6 +30,8 @@ from descend.modelling.design.term import MISSING_NAME, Encoder, Sign, Slot, Ter
 FAR = 0.5
 # An interaction takes so many of a curve's smoothest functions, as their number multiplies.
 IN_PRODUCTS = 10
+# A table of so few values takes one entry a row in place of four, and its Gram matrix is still small.
+FEW_VALUES = 128
 
 
 class Spline(Encoder, frozen=True, tag="spline"):
@@ -132,31 +134,42 @@ class Spline(Encoder, frozen=True, tag="spline"):
 
     def basis(self, values: np.ndarray) -> np.ndarray:
         """A row for each value, and a column for each function that has a feature."""
-        plain = np.eye(self._b_splines)[self.has_baseline :]
-        coefficients = np.transpose(self.combinations or plain)
-        inside = np.clip(values, *self.training_range)
-        basis = b_splines(self.knots, coefficients, inside)
-        if len(beyond := np.flatnonzero(values != inside)):
-            slopes = b_splines(self.knots, coefficients, inside[beyond], derivative=1)
-            with np.errstate(all="ignore"):  # whoever uses the matrix names a value that is too large
-                basis[beyond] += slopes * (values - inside)[beyond, None]
-        return basis
+        return self._bands(values).expanded()
 
-    def encode(self, table: Table, notices: list[str]) -> Iterator[Codes | Slot]:
+    @np.errstate(all="ignore")  # whoever uses the matrix names a value that is too large
+    def _bands(self, values: np.ndarray) -> Bands:
+        from scipy.interpolate import BSpline
+
+        knots, inside = self.knots, np.clip(values, *self.training_range)
+        # There is nothing to extrapolate, but SciPy's check of that is slow.
+        local = BSpline.design_matrix(inside, padded(knots), DEGREE, extrapolate=True)
+        bands = local.data.reshape(-1, DEGREE + 1)
+        # At either end, only the outer two B-splines have a slope.
+        for rows, outer, inner in ((values < knots[0], 0, 1), (values > knots[-1], -1, -2)):
+            rises = DEGREE * (values[rows] - knots[outer]) / (knots[outer] - knots[inner])
+            bands[rows, outer] += rises
+            bands[rows, inner] -= rises
+        functions = self.combinations or np.eye(self._b_splines)[self.has_baseline :]
+        return Bands(local.indices[:: DEGREE + 1].copy(), bands, np.transpose(functions))
+
+    def encode(self, table: Table, notices: list[str]) -> Iterator[Codes | Bands | Slot]:
         values, missing = filled_numbers(
             table, self.column, self.unit, self.fill, [] if self.flagged else notices
         )
-        distinct, codes = _factorised(values)
         first, last = self.training_range
-        far = np.abs(distinct - np.clip(distinct, first, last)) > FAR * (last - first)
-        if far.any():
+        margin = FAR * (last - first)
+        if far := np.count_nonzero((values < first - margin) | (values > last + margin)):
             ends = np.exp([first, last]) if self.logged else [first, last]
             low, high = (value_text(float(f"{end:.6g}"), self.unit) for end in ends)
             notices.append(
                 f"{self.column} is far outside its training range, {low} to {high}, "
-                f"in {counted(far[codes].sum(), 'row')}, where its curve goes on as a line"
+                f"in {counted(far, 'row')}, where its curve goes on as a line"
             )
-        yield Codes(codes, len(distinct), self.basis(distinct))
+        if coded := _few_values(values):
+            distinct, codes = coded
+            yield Codes(codes, len(distinct), self.basis(distinct))
+        else:
+            yield self._bands(values)
         if self.flagged:
             yield lambda rows: (self.functions, missing[rows])
 
@@ -182,11 +195,15 @@ def _reference(spec: TermSpec) -> float | None:
     return math.log(value) if spec.logged else value
 
 
-def _factorised(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values, and each row's. Hashing takes a tenth of the time of `np.unique`."""
+def _few_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """If they are few, the distinct values and each row's. Hashing takes a tenth of the time of sorting."""
+    if len(np.unique(values[: 4 * FEW_VALUES])) > FEW_VALUES:
+        return None
     import pyarrow as pa
 
     values = np.ascontiguousarray(values, float)
     # `pa.array` and `to_numpy` would import pandas.
     found = pa.Array.from_buffers(pa.float64(), len(values), [None, pa.py_buffer(values)]).dictionary_encode()
+    if len(found.dictionary) > FEW_VALUES:
+        return None
     return np.from_dlpack(found.dictionary), np.from_dlpack(found.indices)

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 from scipy.sparse import csr_array
 
-from descend.data.column_blocks import Codes
+from descend.data.column_blocks import Bands, Codes
 from descend.files.tables.table import Table
 from descend.modelling.design.summary import Summary
 
@@ -54,7 +54,7 @@ class Term(Struct, frozen=True, tag_field="kind"):
         """Each feature is its value in the original units times the first of these, plus the second."""
         return np.ones(self.features), np.zeros(self.features)
 
-    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot | Codes | np.ndarray | csr_array]:
+    def encode(self, table: Table, notices: list[str]) -> Iterator[Slot | Codes | Bands | csr_array]:
         """Perhaps codes or a matrix, for its first features. Then a slot for each other entry."""
         raise NotImplementedError
 
@@ -123,11 +123,11 @@ class Encoder(Term, frozen=True):
         return True
 
 
-def slots_of(part: Slot | Codes | np.ndarray) -> list[Slot]:
+def slots_of(part: Slot | Codes | Bands) -> list[Slot]:
     if callable(part):
         return [part]
-    if isinstance(part, np.ndarray):
-        part = Codes(np.arange(len(part)), len(part), part)
+    if isinstance(part, Bands):
+        part = Codes(np.arange(part.shape[0]), part.shape[0], part.expanded())
     codes, counted = np.maximum(part.codes, 0), part.codes >= 0
     if part.table is None:
         return [lambda rows: (codes[rows], counted[rows])]
