@@ -90,14 +90,18 @@ class BlockMatrix:
     def take(self, rows: Any) -> Self:
         return replace(self, numbers=self.numbers.T[:, rows].T, levels=self.levels.take(rows))
 
-    def take_columns(self, columns: np.ndarray) -> Self:
+    def take_columns(self, columns: np.ndarray) -> "InMemory":
+        mapping, runs = self.mapping[:, np.append(columns, self.width)], among(self.categories(), columns)
         new_places = np.full(self.width, -1)
         new_places[columns] = np.arange(len(columns))
         kept = new_places[self.places] >= 0
         numbers, places = self.numbers.T[kept].T, new_places[self.places[kept]]
-        levels, mapping = _used(self.levels, self.mapping[:, np.append(columns, self.width)])
-        categories = partial(tuple, among(self.categories(), columns))
-        return type(self)(numbers, places, levels, mapping, self.reach, categories)
+        # A few columns of bands, such as the curves' straight lines, have fewer entries when dense.
+        if self.reach and not runs and 0 < len(self) * len(columns) < self.levels.entries:
+            X = self.levels.times(mapping[:, :-1].toarray())
+            X[:, places] = numbers
+            return MemoryMatrix.of(X)
+        return type(self)(numbers, places, *_used(self.levels, mapping), self.reach, partial(tuple, runs))
 
     def centred(self, centre: np.ndarray) -> Self:
         """The columns that have a centre become dense ones."""
