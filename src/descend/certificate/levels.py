@@ -86,8 +86,7 @@ class LevelBasis:
     ) -> None:
         self.split, self.scale, self.rows = split, scale, slice(None) if counted.all() else counted
         self.own = own = split.eliminated(weights, np.zeros(len(scale)))
-        # Equal terms round alike, so these long sums are allowed their worst error.
-        sizes = own.sizes * max(1.0, len(weights) * EPSILON / 2 / SMALLEST_EIGENVALUE)
+        sizes = rounding_sizes(own, len(weights))
         self.border = ColumnBasis(own.complement, np.arange(len(sizes)), sizes)
         self.factor = SchurFactor(split, own, self.border)
         unweighted = split.codes[counted & (weights == 0)]
@@ -174,7 +173,7 @@ class LevelBasis:
         theta = np.zeros(split.matrix.width + 1)
         theta[split.border] = multiples
         values, first = split.matrix.times(theta)[rows], split.codes[rows]
-        if not values.any() or (self._has_indicators and _alike(first, values)):
+        if not values.any() or (self._has_indicators and alike(first, values)):
             return True
         if graph is None:
             return False
@@ -182,11 +181,16 @@ class LevelBasis:
         is_whole = (
             np.array_equal(values, np.rint(values)) and max(abs(values).max(), abs(fitted).max()) < 2.0**52
         )
-        return (is_whole and _alike(first, values - fitted)) or _alike(graph.codes[rows], values)
+        return (is_whole and alike(first, values - fitted)) or alike(graph.codes[rows], values)
 
     @cached_property
     def _has_indicators(self) -> bool:
         return bool(np.isfinite(_units(self.split.codes, self.split.values, len(self.own.reciprocals))).all())
+
+
+def rounding_sizes(own: Elimination, rows: int) -> np.ndarray:
+    """For the border's `ColumnBasis`. Equal terms round alike, so sums are allowed their worst error."""
+    return own.sizes * max(1.0, rows * EPSILON / 2 / SMALLEST_EIGENVALUE)
 
 
 def _magnitudes(matrix: sp.csr_array) -> sp.csr_array:
@@ -203,7 +207,7 @@ def _units(codes: np.ndarray, values: np.ndarray | None, count: int) -> np.ndarr
     return units[:-1]
 
 
-def _alike(codes: np.ndarray, values: np.ndarray) -> bool:
+def alike(codes: np.ndarray, values: np.ndarray) -> bool:
     """Whether rows of the same level have the same value, which is 0 in those without a level."""
     one_of_each = np.zeros(codes.max(initial=0) + 2)
     one_of_each[codes] = values

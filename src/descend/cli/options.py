@@ -95,7 +95,10 @@ FLAGS = {
     ),
     "reference": _column(metavar="COL=LEVEL", help="Measure a column's effects from this level. Repeatable."),
     "positive": _problem(metavar="LABEL", help="Of two classes, the one to model.", show_default="the later"),
-    "cluster": _column(help="Rows that share a value are not independent, for the standard errors."),
+    "cluster": _column(
+        metavar="COLS",
+        help="For standard errors: rows that share a value of one or two columns are dependent.",
+    ),
     "cv_group": _column(help="Rows that share a value are held out together."),
     "cv_time": _column(help="Only later rows are held out."),
     "match_case": _column("--match-case", metavar=None, help="Keep Rome and ROME apart as categories."),

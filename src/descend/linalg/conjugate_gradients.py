@@ -15,6 +15,7 @@ def row_dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.vecdot(a, b)[:, None]
 
 
+@np.errstate(divide="ignore", invalid="ignore")  # in a system that is solved already
 def conjugate_gradients(
     times: Operator,
     precondition: Operator,

@@ -92,21 +92,24 @@ def fits_beside(objective: LinearObjective, categories: Categories, side: int) -
 
 
 def has_loose_levels(objective: LinearObjective) -> bool:
-    """Whether the widest category is free, or so lightly shrunk that first-order methods would crawl."""
+    """Whether a large category is free, or so lightly shrunk that first-order methods would crawl."""
     data = objective.data
     l2 = np.broadcast_to(objective.penalty.curvature, (*objective.shape[:-1], data.width))
     if l2.min(initial=math.inf) * data.rows >= LIGHT_L2 or not data.categories:
         return False
-    return bool(np.median(l2[..., data.categories[0]]) * data.rows < LIGHT_L2)
+    least = min(level_count(data.categories[:1]), SMALL_COMPLEMENT)
+    large = (own for own in data.categories if level_count((own,)) >= least)
+    return any(np.median(l2[..., own]) * data.rows < LIGHT_L2 for own in large)
 
 
-def schur_plan(objective: LinearObjective) -> Categories | None:
-    """The categories that a `SchurHessian` eliminates, where it applies."""
+def schur_plan(objective: LinearObjective, among: Categories = ()) -> Categories | None:
+    """The categories that a `SchurHessian` eliminates, where it applies. By default, it may take any."""
     data, side = objective.data, objective.shape[-1]
     if data.outputs or not objective.penalty.smooth or not data.categories:
         return None
-    first = data.categories[:1]
-    plans = [first, (*first, *(own for own in data.categories[1:] if level_count((own,)) > FEW_LEVELS))]
+    categories = among or data.categories
+    first = categories[:1]
+    plans = [first, (*first, *(own for own in categories[1:] if level_count((own,)) > FEW_LEVELS))]
     # Shrunk levels keep the dense form for as long as they can, since REML wants its exact inverse.
     if side - level_count(first) > SMALL_COMPLEMENT and has_loose_levels(objective):
         plans.reverse()

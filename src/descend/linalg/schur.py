@@ -240,7 +240,8 @@ class SchurHessian(Hessian):
         )
 
     def solve(self, rhs: np.ndarray, accuracy: float = 0.0) -> np.ndarray:
-        return self.factor.solve(rhs, self.noise * (accuracy == self.useful_accuracy(0.0)))
+        """With an `accuracy`, the right-hand side is a gradient."""
+        return self.factor.solve(rhs, self.noise if accuracy else 0.0)
 
     def refresh_cost(self) -> float:
         return schur_cost(self.objective)

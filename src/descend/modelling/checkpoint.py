@@ -97,6 +97,7 @@ class Checkpoint:
 def _settings(setup: Setup) -> dict[str, Any]:
     """As the command line writes them."""
     settings = {name: value for name, value in vars(setup).items() if name not in (*INCIDENTAL, "terms")}
+    settings["cluster"] = setup.cluster and ",".join(setup.cluster)
     settings |= {kind: [str(term) for term in setup.terms if term.kind == kind] or None for kind in KINDS}
     pairs = [pair if isinstance(pair, str) else ":".join(pair) for pair in setup.interact or ()]
     return settings | {"loss": getattr(setup.loss, "spec", setup.loss), "interact": pairs or None}

@@ -61,6 +61,8 @@ def fit_model(data: Data, setup: Setup, job: Job, notify: Notify, show: Notify |
         training, charts = tuned(training, job.cv, job, notify, inform, progress)
 
     training, result, interrupted = _solved(training, job, saved, progress)
+    if training.absorption:
+        result = training.absorption.completed(training.problem, result)
     for line in training.penalty_notes():
         inform(line)
     model = training.model(result)

@@ -16,8 +16,8 @@ from descend.modelling.options import KINDS, Asked, Job, Notify, Setup
 
 FIELDS = {field.name: field for group in (Setup, Job) for field in dataclasses.fields(group)}
 KEYWORDS = {*FIELDS, *KINDS, "intercept"} - {"terms"}
-COLUMNS = ("target", "weight", "offset", "exposure", "cluster", "cv_group", "cv_time")
-COLUMN_LISTS = ("drop", "numeric", "unpenalised", "log")
+COLUMNS = ("target", "weight", "offset", "exposure", "cv_group", "cv_time")
+COLUMN_LISTS = ("drop", "numeric", "unpenalised", "log", "cluster")
 PATHS = ("output", "report", "checkpoint")
 
 

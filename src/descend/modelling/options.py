@@ -10,6 +10,7 @@ from descend.files.flags import flag
 # Takes a line for the user. A `notify` gets what was skipped or looks amiss, and an `inform` the choices.
 Notify = Callable[[str], None]
 KEYS = ("cluster", "cv_group", "cv_time")  # options that name a column which ties rows together
+SECOND_CLUSTER = "cluster 2"  # among the keys, which otherwise go by their options
 Data = Any  # a Path, or a data frame
 
 
@@ -42,6 +43,9 @@ KINDS = {
     "bins": Kind("bins:Bins", "Cut a column into ranges: age=21,26,31. Repeatable.", "EDGES"),
     "spline": Kind("splines:Spline", "Give each of these a smooth curve."),
     "random": Kind("random:Random", "Give the levels of each of these random intercepts."),
+    "absorb": Kind(
+        "absorbed:Absorbed", "Give the levels of each of these fixed effects, which are not listed."
+    ),
     "text": Kind("words:Words", "Use the words of these."),
 }
 
@@ -94,9 +98,13 @@ class Setup(Reading):
     unpenalised: list[str] | None = None
     group_levels: bool = False
     positive: str | None = None
-    cluster: str | None = None
+    cluster: list[str] | None = None
     cv_group: str | None = None
     cv_time: str | None = None
+
+    @property
+    def absorbs(self) -> bool:
+        return any(term.kind == "absorb" for term in self.terms)
 
     @property
     def gives_penalty(self) -> bool:

@@ -1,7 +1,7 @@
 """The default penalty of a table: a term that the data determine is free, and any other is shrunk by l2."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -20,7 +20,7 @@ from descend.modelling.estimability import (
     separated,
 )
 from descend.modelling.penalty import Prior
-from descend.modelling.strengths import FeatureBlock, term_features
+from descend.modelling.strengths import FeatureBlock, marked_names, term_features
 from descend.problems.linear import LinearProblem
 from descend.solve.history import Row
 from descend.solve.result import Result, Status
@@ -53,6 +53,7 @@ class Shrinkage:
     design: TableDesign
     exempt: np.ndarray  # the features that the user wants free
     l2: np.ndarray  # by the scale-free rule
+    absorbed: np.ndarray  # marks fixed effects, which are free and not judged here
     reasons: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def before_fitting(self, shrunk: Mapping[str, list[str]]) -> Self:
@@ -78,7 +79,11 @@ class Shrinkage:
             return self
         if (found := self._with(SEPARATED, separated(problem, result.x, self.free))) is not self:
             return found
-        if result.status in (Status.STATIONARY, Status.STALLED) and loss.has_conjugate:
+        if (
+            result.status in (Status.STATIONARY, Status.STALLED)
+            and loss.has_conjugate
+            and not self.absorbed.any()
+        ):
             return self._with(UNPROVED, self.free, LEAST_STRENGTH if loss.link == "identity" else 1.0)
         if result.status is not Status.CERTIFIED:
             return self
@@ -118,7 +123,7 @@ class Shrinkage:
 
     @property
     def free(self) -> np.ndarray:
-        return np.flatnonzero(self.l2 == 0)
+        return np.flatnonzero((self.l2 == 0) & ~self.absorbed)
 
     @property
     def aliased(self) -> np.ndarray:
@@ -128,7 +133,7 @@ class Shrinkage:
         """With these shrunk too, by this share of the default strength."""
         added = np.zeros(len(self.exempt), bool)
         added[features] = True
-        added &= (self.l2 == 0) & ~self.exempt
+        added &= (self.l2 == 0) & ~self.exempt & ~self.absorbed
         if not added.any():
             return self
         reasons = {**self.reasons, reason: added | self.reasons.get(reason, False)}
@@ -175,15 +180,7 @@ class Shrinkage:
         """With the strengths that the features came to have."""
         return [
             f"shrunk by l2 = {own:.3g}, as {reason}: "
-            + listing(list(self._names(features & (l2 == own))), 10)
+            + listing(marked_names(self.design, features & (l2 == own)), 10)
             for reason, features in self.reasons.items()
             for own in np.unique(l2[features])
         ]
-
-    def _names(self, marked: np.ndarray) -> Iterator[str]:
-        """A term's own name stands for all its features."""
-        for name, features in term_features(self.design):
-            if len(features) > 1 and marked[features].all():
-                yield name
-            else:
-                yield from map(self.design.feature_name, features[marked[features]].tolist())

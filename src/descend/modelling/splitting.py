@@ -8,6 +8,7 @@ from descend.files.tables.source import Source, by_first_row
 from descend.files.tables.spelling import Locale, category_keys
 from descend.files.tables.table import Keys, Table, read_columns
 from descend.modelling.design.recipe import Recipe
+from descend.modelling.options import SECOND_CLUSTER
 
 Split = tuple[np.ndarray, np.ndarray]  # the rows to fit, and those to hold out
 
@@ -45,13 +46,14 @@ def _groups(source: Source, position: int, column: Column | None, recipe: Recipe
 
 
 def check_keys(table: Table, recipe: Recipe) -> None:
-    for option, own in table.keys.items():
+    for key, own in table.keys.items():
+        option = "cluster" if key == SECOND_CLUSTER else key
         if (missing := np.isnan(own)).any():
             raise table.places.error(
-                int(missing.argmax()), f"{recipe.keys[option]!r} is missing, which {flag(option)} needs"
+                int(missing.argmax()), f"{recipe.keys[key]!r} is missing, which {flag(option)} needs"
             )
         if own.min() == own.max():
-            raise ValueError(f"{flag(option)}: {recipe.keys[option]!r} is the same in every row")
+            raise ValueError(f"{flag(option)}: {recipe.keys[key]!r} is the same in every row")
 
 
 def split(rows: int, share: float, seed: int, keys: Keys) -> Split:

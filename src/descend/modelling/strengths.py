@@ -28,6 +28,15 @@ def term_features(design: TableDesign) -> Iterator[tuple[str, np.ndarray]]:
     return zip(names, map(np.arange, design.starts, design.starts[1:]), strict=True)
 
 
+def marked_names(design: TableDesign, marked: np.ndarray) -> list[str]:
+    """Of these features. A term's own name stands for all of its."""
+    names: list[str] = []
+    for name, features in term_features(design):
+        is_whole = len(features) > 1 and marked[features].all()
+        names += [name] if is_whole else map(design.feature_name, features[marked[features]].tolist())
+    return names
+
+
 def declared_blocks(design: Design, exempt: np.ndarray) -> list[FeatureBlock]:
     """Those that curves and random intercepts have, whatever the other terms' penalty."""
     if not isinstance(design, TableDesign):

@@ -13,7 +13,7 @@ from descend.losses.deviances import NegativeBinomial
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.term import BASELINE
 from descend.modelling.inference.covariance import Covariance
-from descend.modelling.inference.terms import curves_of, single_features
+from descend.modelling.inference.terms import absorbed_spans, curves_of, single_features
 from descend.modelling.inference.wald import wald_test
 from descend.modelling.predictor import ERROR_KINDS, Predictor
 from descend.report.verdict import upper_limit
@@ -89,6 +89,8 @@ class ModelSummary:
         return self.model.class_names[output] if self.model.coef.ndim == 2 else None
 
     def _intercepts(self) -> list[Row]:
+        if absorbed_spans(self.model.preparation):
+            return []
         rows = (self.row(self.model.preparation.features, k, "intercept") for k in range(len(self._coef)))
         return [row for row in rows if row.coef or row.std_error > 0]
 

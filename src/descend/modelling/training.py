@@ -18,8 +18,10 @@ from descend.losses.deviances import NegativeBinomial, Poisson
 from descend.losses.loss_term import LossTerm
 from descend.losses.named import named_loss
 from descend.modelling import labels, strengths
+from descend.modelling.absorption import Absorption
 from descend.modelling.design.matrix import dense_if_small, expanded
 from descend.modelling.design.table import TableDesign
+from descend.modelling.inference.terms import absorbed_spans
 from descend.modelling.learning import Learnt, learn_from
 from descend.modelling.model import Model
 from descend.modelling.model_file import MAX_COEFFICIENTS
@@ -53,6 +55,7 @@ class Training:
     own_blocks: list[FeatureBlock]  # of curves and random intercepts
     shrinkage: Shrinkage | None  # of a table for which the user gave no penalty
     estimates_alpha: bool  # of a negative binomial
+    absorption: Absorption | None
     strengths: Strengths | None = None  # once REML has chosen them
     start: np.ndarray | None = None  # a point near the solution, if that search has left one
 
@@ -134,6 +137,8 @@ class Training:
     def penalty_notes(self) -> list[str]:
         problem = self.problem
         notes = self.shrinkage.notes(problem.l2 + np.zeros(self.design.width)) if self.shrinkage else []
+        if self.absorption:
+            notes += self.absorption.notes()
         if self.strengths:
             notes += strengths.notes(self.blocks, self.strengths)
         elif self.blocks:
@@ -206,6 +211,9 @@ def read_training(
         raise ValueError(f"{flag('group_levels', True)} changes what l1 does, so it needs {flag('l1')}")
     if setup.cv_group is not None and setup.cv_time is not None:
         raise ValueError(f"rows are held out by {flag('cv_group')} or by {flag('cv_time')}, not by both")
+    if setup.absorbs:
+        _check_absorbing(given, setup, penalised)
+        setup = replace(setup, no_intercept=False)  # the effects hold one anyway
     share = validate if isinstance(validate, int | float) else None
     as_penalised = replace(setup, l2=1.0) if penalised and setup.l2 is None else setup
     learnt = _learn(given, as_penalised, share, seed, notify)
@@ -214,10 +222,15 @@ def read_training(
     classes, y = _target(data, loss)
     if setup.positive is not None:
         classes, y = labels.with_positive(setup.positive, classes, y)
+    if absorption := _absorption(design, replace(data, y=y), loss, classes):
+        data, y = absorption.data, absorption.data.y
+        learnt = learnt._replace(
+            data=data, keys={name: own[absorption.rows] for name, own in learnt.keys.items()}
+        )
     # Trials repeat a row. Another exposure that weighs it has a unit, such as days.
     has_unit = learnt.recipe is not None and learnt.recipe.rates and loss.dispersed
     prior = Prior(_problem(learnt, setup, loss, classes, y), repeats=not has_unit)
-    problem, blocks, shrinkage = _penalised(prior, learnt, setup)
+    problem, blocks, shrinkage = _penalised(prior, learnt, setup, absorption)
     for line in _choices(learnt, setup, prior, classes, y):
         inform(line)
     if classes is not None:
@@ -245,6 +258,7 @@ def read_training(
         blocks,
         shrinkage,
         estimates_alpha,
+        absorption,
     )
 
 
@@ -268,28 +282,60 @@ def _problem(
     if learnt.pieces:
         problem = LinearProblem(learnt.pieces(classes), None, loss, **options)
     else:
-        X = _placed(data.X, setup.device)
+        X = data.X if setup.absorbs else _placed(data.X, setup.device)
         problem = LinearProblem(X, y, loss, sample_weight=data.weights, offset=data.offset, **options)
     if isinstance(design, TableDesign):
         problem.column_name = design.feature_name
     return problem
 
 
+def _check_absorbing(given: Data, setup: Setup, penalised: bool) -> None:
+    if penalised:
+        raise ValueError(
+            f"{flag('absorb')} leaves its levels free, but SDCA and {flag('cv')} need l2 on every term"
+        )
+    if setup.device or in_parts(given, setup):
+        others = f"{flag('memory')}, {flag('scheduler')} or {flag('device')}"
+        raise ValueError(f"{flag('absorb')} needs one file that fits in memory, with no {others}")
+
+
+def _absorption(
+    design: Design, data: Examples, loss: LossTerm, classes: np.ndarray | None
+) -> Absorption | None:
+    if not (isinstance(design, TableDesign) and absorbed_spans(design)):
+        return None
+    if classes is not None and (data.y.ndim == 2 or len(classes) > 2 or loss.per_class):
+        raise ValueError(
+            f"{flag('absorb')} needs one margin a row, but the {loss.name} loss has one for each of "
+            f"{len(classes):,} classes; if the target is a number, give {flag('loss', 'squared')} or poisson"
+        )
+    if not loss.smooth:
+        raise ValueError(f"{flag('absorb')} needs a smooth loss, and the {loss.name} loss has a kink")
+    return Absorption(design, data, loss)
+
+
 def _penalised(
-    prior: Prior, learnt: Learnt, setup: Setup
+    prior: Prior, learnt: Learnt, setup: Setup, absorption: Absorption | None
 ) -> tuple[LinearProblem, list[FeatureBlock], Shrinkage | None]:
     """The blocks of curves and random intercepts get the prior, until REML has spoken."""
     design, exempt = learnt.design, exempt_features(learnt, setup)
+    absorbed = absorption.features if absorption else np.zeros(design.width, bool)
     blocks = strengths.declared_blocks(design, exempt & (setup.l2 != 0))
     # The group lasso needs one penalty for all of a term.
     declared = (strengths.numbered(blocks, design.width) >= 0) & (not setup.group_levels)
-    l2 = declared * (prior.l2 if blocks else 0.0)
+    l2, others, shrinkage = declared * (prior.l2 if blocks else 0.0), ~(exempt | declared | absorbed), None
     if learnt.recipe and learnt.recipe.default_penalty and isinstance(design, TableDesign):
-        shrinkage = Shrinkage(prior, design, exempt, l2).before_fitting(learnt.shrunk)
-        return prior.problem.with_penalty(shrinkage.l2, 0.0), blocks, shrinkage
-    others = ~(exempt | declared)
-    l2 += others * (prior.l2 if setup.l2 is None else setup.l2)
-    return prior.problem.with_penalty(l2, others * setup.l1), blocks, None
+        shrinkage = Shrinkage(prior, design, exempt, l2, absorbed).before_fitting(learnt.shrunk)
+        l2 = shrinkage.l2
+    else:
+        l2 += others * (prior.l2 if setup.l2 is None else setup.l2)
+    l1 = others * setup.l1 if setup.l1 else 0.0
+    if absorption:
+        absorption.examine(prior.problem, l2 + l1 == 0)
+    if absorption and absorption.dropped.any():  # any l2 holds them at 0
+        l2 = np.where(absorption.dropped, prior.l2, l2)
+        shrinkage = shrinkage and replace(shrinkage, l2=l2)
+    return prior.problem.with_penalty(l2, l1), blocks, shrinkage
 
 
 def _given_loss(setup: Setup) -> LossTerm | None:

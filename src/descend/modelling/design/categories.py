@@ -34,6 +34,7 @@ class Categories(Encoder, frozen=True, tag="categories"):
     reference: str | None = None  # the user's baseline, which effects are measured from even if there is none
     heading: ClassVar[str] = "categories"
     reads_text: ClassVar[bool] = True
+    if_unseen: ClassVar[str] = "adds nothing"  # what a new level does, where there is no baseline
 
     @classmethod
     def why_shrunk(cls, summary: Summary, target: Summary) -> str:
@@ -114,7 +115,7 @@ class Categories(Encoder, frozen=True, tag="categories"):
         if (positions < 0).any() and (unseen := np.count_nonzero(is_new := column.by_row(positions < 0))):
             entries = np.unique(column.by_row(np.arange(len(positions)))[is_new])
             texts = sorted({column.texts[k] or MISSING_NAME for k in entries})
-            effect = "adds nothing" if self.baseline is None else f"counts as {self.baseline or MISSING_NAME}"
+            effect = self.if_unseen if self.baseline is None else f"counts as {self.baseline or MISSING_NAME}"
             notices.append(
                 f"{self.column} has a category never seen in training ({listing(texts)}) "
                 f"in {counted(unseen, 'row')}, where it {effect}"

@@ -13,7 +13,7 @@ from descend.losses.named import named_loss
 from descend.modelling.design.registry import ENCODERS
 from descend.modelling.design.table import Roles
 from descend.modelling.design.term import Sign, TermSpec
-from descend.modelling.options import KEYS, Reading, Setup
+from descend.modelling.options import KEYS, SECOND_CLUSTER, Reading, Setup
 
 ROLES = ("target", "weight", "offset", "exposure")
 # With `interact`, the options that leave a column's kind open. The second kind have a value for each column.
@@ -70,7 +70,7 @@ def recipe_for(source: Source, setup: Setup) -> Recipe:
         raise ValueError(f"{path} has one column; if that is wrong, give {flag('separator')}")
     if setup.zero_based:
         raise ValueError(f"{flag('zero_based', True)} is for LIBSVM files, and {path} is a table")
-    roles, keys = _columns(source, setup, ROLES), _columns(source, setup, KEYS)
+    roles, keys = _columns(source, setup, ROLES), _keys(source, setup)
     pairs = _pairs(source, setup.interact or ())
     uses = _uses(source, setup, roles, pairs)
     unused = [name for name in source.names if name not in uses and name not in keys.values()]
@@ -154,6 +154,14 @@ def _sign(name: str, uses: Mapping[str, Any]) -> Sign:
 def _columns(source: Source, setup: Setup, options: Iterable[str]) -> dict[str, str]:
     given = {option: getattr(setup, option) for option in options}
     return {option: source.find(text, option) for option, text in given.items() if text is not None}
+
+
+def _keys(source: Source, setup: Setup) -> dict[str, str]:
+    clusters = source.find_all(setup.cluster or (), "cluster")
+    if len(clusters) > 2:
+        raise ValueError(f"{flag('cluster')} takes one or two columns, not {listing(clusters)}")
+    keys = dict(zip(("cluster", SECOND_CLUSTER), clusters, strict=False))
+    return keys | _columns(source, setup, (option for option in KEYS if option != "cluster"))
 
 
 def _uses(

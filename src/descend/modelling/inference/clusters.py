@@ -97,6 +97,28 @@ class Clusters:
         return self._rows.matrix.take(maths.like(self._rows.weights, rows))
 
 
+class TwoWayClusters:
+    """As `Clusters`, for rows that share either key (Cameron, Gelbach and Miller, 2011)."""
+
+    def __init__(self, sandwich: Sandwich, first: np.ndarray, second: np.ndarray) -> None:
+        self._ways = Clusters(sandwich, first), Clusters(sandwich, second)
+        self.count = min(own.count for own in self._ways)
+        cells = np.unique(
+            first.astype(np.int64) * int(second.max() + 1) + second.astype(np.int64), return_inverse=True
+        )[1]
+        meat = sum(own.meat for own in self._ways) - Clusters(sandwich, cells).meat
+        # The difference may have negative eigenvalues, which they set to 0. Standard units make that unique.
+        units = sandwich.observed.to_prepared
+        values, vectors = np.linalg.eigh(
+            np.nan_to_num(np.linalg.solve(units, np.linalg.solve(units, meat).T))
+        )
+        self.meat = meat - units @ (vectors * np.minimum(values, 0.0)) @ (units @ vectors).T
+
+    def support(self) -> Support:
+        degrees, inflations = zip(*(own.support() for own in self._ways), strict=True)
+        return Support(np.minimum(*degrees), np.maximum(*inflations))
+
+
 def _members(codes: np.ndarray, factors: np.ndarray, size: int) -> sp.csc_array:
     """The matrix that adds up rows, times their factors, by cluster."""
     return sp.csc_array((factors, codes, np.arange(len(codes) + 1, dtype=codes.dtype)), (size, len(codes)))

@@ -18,12 +18,13 @@ from descend.modelling.design.categories import Categories
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.words import Words
 from descend.modelling.estimability import EVENTS_PER_PARAMETER, event_share, involved, separating_directions
-from descend.modelling.inference.clusters import Clusters
+from descend.modelling.inference.clusters import Clusters, TwoWayClusters
 from descend.modelling.inference.covariance import largest_errors
 from descend.modelling.inference.curvature import window_of
 from descend.modelling.inference.goodness import Goodness, has_likelihood
 from descend.modelling.inference.sandwich import MOST_FEATURES, RIGID, Sandwich, hessian_kind
 from descend.modelling.inference.terms import curves_of, single_features, unlisted
+from descend.modelling.options import SECOND_CLUSTER
 from descend.modelling.predictor import NOT_INFERRED, Inference, if_finite
 from descend.modelling.shrinkage import FEW_FEATURES
 from descend.modelling.training import Training
@@ -77,21 +78,19 @@ def infer(training: Training, result: Result, cross_validated: bool = False) -> 
     window = None if has_likelihood(loss) else window_of(problem, point)
     if isinstance(window, str):
         return _without_errors(window)
-    dropped = training.shrinkage.aliased if training.shrinkage else False
+    dropped, absorbed = training.shrinkage.aliased if training.shrinkage else np.array(False), 0
+    if training.absorption:
+        dropped, absorbed = dropped | training.absorption.dropped, training.absorption.parameters
     # Cross-validation has scaled the strengths that REML chose.
     edf = training.strengths.edf if training.strengths and not cross_validated else None
-    sandwich = Sandwich(problem, point, training.mass, window, dropped, covered, edf)
+    sandwich = Sandwich(problem, point, training.mass, window, dropped, covered, edf, absorbed)
     goodness = Goodness(problem, point, training.mass, sandwich.parameters, window)
     figures = Inference([], **goodness.figures(training.estimates_alpha), edf=_curves_edf(training, sandwich))
     if cross_validated:
         return _without_errors("cross-validation chose the penalty from the same rows", figures)
     if is_ridge:
         return _without_errors("l2 shrinks every term, and intervals would miss its bias", figures)
-    if (
-        training.shrinkage
-        and loss.link == "logit"
-        and np.any(penalised & ~training.declared & ~np.asarray(dropped))
-    ):
+    if training.shrinkage and loss.link == "logit" and np.any(penalised & ~training.declared & ~dropped):
         events = training.prior.count * event_share(problem)
         if sandwich.parameters > max(events / EVENTS_PER_PARAMETER, FEW_FEATURES + 1):
             return _without_errors("too few events for so many levels bias every term", figures)
@@ -151,7 +150,7 @@ def _with_errors(
     dispersion = strengths.dispersion if strengths else goodness.dispersion
     kinds = _by_rows(sandwich, goodness, dispersion)
     if "cluster" in training.keys:
-        kinds["cluster"], count = _by_clusters(sandwich, goodness, training.keys["cluster"])
+        kinds["cluster"], count = _by_clusters(sandwich, goodness, training)
         figures = replace(figures, clusters=count)
 
     usual = kinds["larger" if "larger" in kinds else "model"].errors(contrasts)
@@ -245,11 +244,13 @@ def _by_rows(sandwich: Sandwich, goodness: Goodness, prior_dispersion: float) ->
     return kinds
 
 
-def _by_clusters(sandwich: Sandwich, goodness: Goodness, keys: np.ndarray) -> tuple[_Kind, int]:
-    """And the number of clusters."""
-    clusters = Clusters(sandwich, keys)
+def _by_clusters(sandwich: Sandwich, goodness: Goodness, training: Training) -> tuple[_Kind, int]:
+    """And the number of clusters, which of two columns is the smaller. The corrections are fixest's."""
+    keys = [training.keys[option] for option in ("cluster", SECOND_CLUSTER) if option in training.keys]
+    clusters = Clusters(sandwich, *keys) if len(keys) == 1 else TwoWayClusters(sandwich, *keys)
+    nested = training.absorption.nested_parameters(keys) if training.absorption else 0
     meat = clusters.meat * np.divide(clusters.count, clusters.count - 1)
-    meat *= np.divide(goodness.rows - 1, max(goodness.rows - sandwich.parameters, 0))
+    meat *= np.divide(goodness.rows - 1, max(goodness.rows - sandwich.parameters + nested, 0))
     return _Kind([sandwich.robust(meat, goodness.dispersion)], *clusters.support()), clusters.count
 
 

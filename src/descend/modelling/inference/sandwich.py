@@ -19,13 +19,12 @@ import numpy as np
 from descend.certificate.separation import ALIASED
 from descend.data.block import DENSE_PANEL, Block, Point
 from descend.data.matrix import Matrix, Standardisation
-from descend.linalg.costs import affordable
+from descend.linalg.costs import affordable, matrix_cost, schur_cost
 from descend.linalg.hessian import Hessian, standardisation, symmetric
 from descend.linalg.hessian_operator import HessianOperator
 from descend.linalg.matrix_hessian import MatrixHessian
 from descend.linalg.schur import SchurHessian
 from descend.losses.loss_term import LossTerm
-from descend.methods.newton.curvature import eliminates
 from descend.modelling.design.term import MOST_FEATURES
 from descend.modelling.inference.curvature import Window, expected, observed, row_slopes
 from descend.numerics import maths
@@ -47,7 +46,7 @@ def hessian_kind(objective: LinearObjective) -> type[Hessian]:
     """The cheapest that solves accurately."""
     if objective.data.width <= MOST_FEATURES:
         return MatrixHessian
-    if eliminates(objective):
+    if schur_cost(objective) < matrix_cost(objective):
         return SchurHessian
     return MatrixHessian if affordable(objective, objective.shape[-1]) else HessianOperator
 
@@ -79,7 +78,7 @@ class Inverse:
         rhs[:, self.covered] = contrasts
         rhs = hessian.centred_gradient(rhs)
         columns = np.zeros((objective.data.width + 1, len(contrasts)))
-        if isinstance(hessian, MatrixHessian):
+        if not isinstance(hessian, HessianOperator):
             columns[:side] = hessian.solve(rhs).T
         else:
             columns[:side] = np.vstack([hessian.solve(row[None], ACCURACY) for row in rhs]).T
@@ -138,7 +137,9 @@ class Sandwich:
         dropped: Any = False,
         covered: np.ndarray | None = None,
         edf: np.ndarray | None = None,
+        absorbed_parameters: int = 0,
     ) -> None:
+        self.absorbed_parameters = absorbed_parameters
         self.problem, self.point, self.mass, self._edf = problem, point, mass, edf
         self.covered = np.arange(problem.shape[-1]) if covered is None else covered
         self.l2 = np.where(dropped, RIGID, np.broadcast_to(problem.l2, problem.data.width))
@@ -189,11 +190,6 @@ class Sandwich:
         free = np.append(self.l2 == 0, True)[: self.problem.shape[-1]]
         free[self.covered] = False
         return free
-
-    @cached_property
-    def absorbed_parameters(self) -> int:
-        has_rows = self.problem.data.squares[: len(self.absorbed)] > 0
-        return int(np.count_nonzero(self.absorbed & has_rows))
 
     @cached_property
     def parameters(self) -> float:

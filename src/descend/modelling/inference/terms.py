@@ -1,9 +1,11 @@
 """The terms that are not read coefficient by coefficient: curves, and levels that are not listed."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
+from descend.modelling.design.absorbed import Absorbed
 from descend.modelling.design.interactions import Interaction
 from descend.modelling.design.numeric import quantity_name
 from descend.modelling.design.splines import Spline
@@ -44,6 +46,14 @@ def single_features(design: Design) -> np.ndarray:
     for curve in curves_of(design).values():
         single[curve.features] = False
     return single
+
+
+def absorbed_spans(design: Design) -> dict[str, slice]:
+    """The features of each column of fixed effects."""
+    if not isinstance(design, TableDesign):
+        return {}
+    spans = zip(design.encoders, itertools.starmap(slice, itertools.pairwise(design.starts)), strict=False)
+    return {encoder.column: own for encoder, own in spans if isinstance(encoder, Absorbed)}
 
 
 def _name(encoder: Encoder) -> str:
