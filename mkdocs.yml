@@ -13,6 +13,7 @@ nav:
       - command-line.md
       - models.md
       - reading.md
+      - pricing.md
       - tables.md
       - estimators.md
       - own-objective.md
