@@ -90,7 +90,7 @@ class BlockMatrix:
     def take(self, rows: Any) -> Self:
         return replace(self, numbers=self.numbers.T[:, rows].T, levels=self.levels.take(rows))
 
-    def take_columns(self, columns: np.ndarray) -> "InMemory":
+    def take_columns(self, columns: np.ndarray) -> Self:
         mapping, runs = self.mapping[:, np.append(columns, self.width)], among(self.categories(), columns)
         new_places = np.full(self.width, -1)
         new_places[columns] = np.arange(len(columns))
@@ -100,7 +100,7 @@ class BlockMatrix:
         if self.reach and not runs and 0 < len(self) * len(columns) < self.levels.entries:
             X = self.levels.times(mapping[:, :-1].toarray())
             X[:, places] = numbers
-            return MemoryMatrix.of(X)
+            return self.of(ColumnBlocks([X]))
         return type(self)(numbers, places, *_used(self.levels, mapping), self.reach, partial(tuple, runs))
 
     def centred(self, centre: np.ndarray) -> Self:
