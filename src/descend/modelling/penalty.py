@@ -46,7 +46,7 @@ def loss_unit(problem: LinearProblem) -> float:
 def exempt_features(learnt: Learnt, setup: Setup) -> np.ndarray:
     """Those that the user names as free of any penalty."""
     if not setup.unpenalised:
-        return np.zeros(learnt.design.width, bool)
+        return np.zeros(learnt.design.features, bool)
     indices = [index.strip() for listed in setup.unpenalised for index in listed.split(",")]
     return learnt.design.features_of(learnt.recipe.free if learnt.recipe else indices) > 0
 

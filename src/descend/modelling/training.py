@@ -70,7 +70,7 @@ class Training:
     @property
     def declared(self) -> np.ndarray:
         """Marks the features of `own_blocks`."""
-        return strengths.numbered(self.own_blocks, self.design.width) >= 0
+        return strengths.numbered(self.own_blocks, self.design.features) >= 0
 
     @property
     def variances(self) -> dict[str, float]:
@@ -136,7 +136,7 @@ class Training:
 
     def penalty_notes(self) -> list[str]:
         problem = self.problem
-        notes = self.shrinkage.notes(problem.l2 + np.zeros(self.design.width)) if self.shrinkage else []
+        notes = self.shrinkage.notes(problem.l2 + np.zeros(self.design.features)) if self.shrinkage else []
         if self.absorption:
             notes += self.absorption.notes()
         if self.strengths:
@@ -319,10 +319,10 @@ def _penalised(
 ) -> tuple[LinearProblem, list[FeatureBlock], Shrinkage | None]:
     """The blocks of curves and random intercepts get the prior, until REML has spoken."""
     design, exempt = learnt.design, exempt_features(learnt, setup)
-    absorbed = absorption.features if absorption else np.zeros(design.width, bool)
+    absorbed = absorption.features if absorption else np.zeros(design.features, bool)
     blocks = strengths.declared_blocks(design, exempt & (setup.l2 != 0))
     # The group lasso needs one penalty for all of a term.
-    declared = (strengths.numbered(blocks, design.width) >= 0) & (not setup.group_levels)
+    declared = (strengths.numbered(blocks, design.features) >= 0) & (not setup.group_levels)
     l2, others, shrinkage = declared * (prior.l2 if blocks else 0.0), ~(exempt | declared | absorbed), None
     if learnt.recipe and learnt.recipe.default_penalty and isinstance(design, TableDesign):
         shrinkage = Shrinkage(prior, design, exempt, l2, absorbed).before_fitting(learnt.shrunk)
