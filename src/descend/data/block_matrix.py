@@ -18,10 +18,9 @@ import scipy.sparse as sp
 from descend.data.block import DENSE_PANEL
 from descend.data.categories import Categories, among, widest_first
 from descend.data.column_blocks import Bands, Codes, ColumnBlocks
-from descend.data.matrix import MemoryMatrix, Standardisation, Swept, standardised
+from descend.data.matrix import MemoryMatrix, Standardisation, Swept, folded
 from descend.data.meter import check_deadline
 from descend.kernels.columns import expand
-from descend.kernels.grams import fill_symmetric
 from descend.kernels.moments import add_band_forms, add_band_sums
 from descend.kernels.rows import Rows
 from descend.losses.loss_term import LossTerm
@@ -216,10 +215,9 @@ class BlockMatrix:
         return np.maximum(distances, 0.0)
 
     def gram(self, weights: np.ndarray, standard: Standardisation, float32: bool = False) -> np.ndarray:
-        levels, (centre, scale) = self.levels, standard
-        ones, counts = np.ones(levels.width + 1), np.empty((levels.width + 1, levels.width + 1))
-        fill_symmetric(np.ascontiguousarray(levels.gram(weights, (0 * ones[1:], ones[1:]))), ones, counts)
-        gram = standardised(self._transposed @ (self._transposed @ counts).T, standard)
+        centre, scale = standard
+        half = self._transposed @ (self._transposed @ self.levels.half_gram(weights)).T
+        gram = folded(np.ascontiguousarray(half), standard)
         if len(self.places):
             products = self._products(weights, centre) * scale[self.places]
             products[:-1] *= scale[:, None]

@@ -25,6 +25,8 @@ DENSE_ENTRY_WORK = 0.4
 # In a block. Larger temporaries leave the cache, and come as fresh pages from the system each time.
 MOST_ROWS, MOST_MARGINS = 80_000, 800_000
 ROWS_PER_COLUMN = 4  # or so many, since each block returns vectors over the columns
+# Up to this work, sparse rows are one block: no operation on them would repay running its Python twice.
+SPARSE_ALONE = 1.5e6
 FLOAT32_WORK = 1e8  # multiply-adds in a sweep. Less does not repay compiling another kernel
 
 
@@ -185,7 +187,7 @@ class LocalDataset(Dataset):
         most_rows = max(min(MOST_ROWS / outputs**0.5, MOST_MARGINS / outputs), ROWS_PER_COLUMN * self.width)
         if self.rows > most_rows:
             work = max(work, LARGEST_SHARE * self.rows / most_rows)
-        cuts = shares(self.rows, work)
+        cuts = shares(self.rows, work if self.matrix.dense or work > SPARSE_ALONE else 0)
         return [self.whole] if len(cuts) == 1 else [self.whole.take(slice(*cut), cut[0]) for cut in cuts]
 
     def take(self, rows: np.ndarray) -> Self:

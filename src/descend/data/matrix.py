@@ -72,15 +72,10 @@ class Matrix(Protocol):
         """
 
 
-def standardised(gram: np.ndarray, standard: Standardisation) -> np.ndarray:
-    """Turn the whole Gram matrix of [row, 1] into that of [(row - centre) * scale, 1], in place."""
-    shift, scale = np.append(standard[0], 0.0), np.append(standard[1], 1.0)
-    if shift.any():
-        gram -= np.outer(shift, gram[-1])
-        gram -= np.outer(gram[:, -1], shift)
-    gram *= scale
-    gram *= scale[:, None]
-    return gram
+def folded(half: np.ndarray, standard: Standardisation) -> np.ndarray:
+    """The Gram matrix of [(row - centre) * scale, 1], in place, where that of [row, 1] is half + half.T."""
+    grams.fold(half, np.append(standard[0], 0.0), np.append(standard[1], 1.0), half[-1] + half[:, -1])
+    return half
 
 
 def _read_only(array: Any) -> Any:
@@ -262,25 +257,30 @@ class MemoryMatrix:
         distances = self.quadratics(scale**2, -2 * centre * scale**2)
         return np.maximum(distances + np.sum((centre * scale) ** 2), 0.0)
 
+    def half_gram(self, weights: np.ndarray) -> np.ndarray:
+        """With its transpose added, the Gram matrix of sparse [row, 1], formed entry by entry."""
+        half, weights = np.zeros((self.width + 1, self.width + 1)), np.ascontiguousarray(weights)
+        pairs = self.entries**2 / max(len(self), 1) / 2
+        height = 1 + int(len(self) / (1 + pairs // LARGEST_SHARE))
+        for first in range(0, len(self), height):
+            check_deadline()
+            part = slice(first, first + height)
+            grams.add_outer_products(self.take(part).rows, weights[part], half)
+        half[np.diag_indices_from(half)] /= 2
+        return half
+
     def gram(self, weights: np.ndarray, standard: Standardisation, float32: bool = False) -> np.ndarray:
         size = self.width + 1
+        single = float32 and 1e-20 < weights.max(initial=0.0) < 1e20  # float32 has little range
         if not self.dense and BLAS_ADVANTAGE * self.entries**2 < (len(self) * size) ** 2:
-            gram = np.zeros((size, size))
-            pairs = self.entries**2 / max(len(self), 1) / 2
-            height = 1 + int(len(self) / (1 + pairs // LARGEST_SHARE))
-            for first in range(0, len(self), height):
-                check_deadline()
-                part = slice(first, first + height)
-                grams.add_outer_products(self.take(part).rows, np.ascontiguousarray(weights[part]), gram)
-            gram += gram.T - np.diag(gram.diagonal())
-            return standardised(gram, standard)
+            gram = folded(self.half_gram(weights), standard)
+            return gram.astype(np.float32) if single else gram
         factors = np.sqrt(weights)
         if size <= NARROW:
             side = size + -size % LANES
             gram = aligned_zeros(side, side)
             grams.add_narrow_gram(self.rows, factors, standard, aligned_zeros(PANEL, side), gram)
             return gram[:size, :size]
-        single = float32 and 1e-20 < weights.max(initial=0.0) < 1e20  # float32 has little range
         height = min(len(self), max(GRAM_PANEL // size, 256)) or 1
         panel = np.empty((height, size), np.float32 if single else np.float64)
         gram = np.zeros((size, size), panel.dtype)

@@ -79,6 +79,17 @@ def add_outer_products(rows: SparseRows, weights: np.ndarray, half: np.ndarray) 
         half[last, last] += weights[i]
 
 
+@kernel(exact=True)
+def fold(half: np.ndarray, shift: np.ndarray, scale: np.ndarray, sums: np.ndarray) -> None:
+    """Turn `half` into half + half.T, centred and scaled. `sums` is the last column of that, before."""
+    for first in range(0, len(half), TILE):
+        for i in range(min(first + TILE, len(half))):
+            centred_sum = sums[i] - shift[i] * sums[-1]
+            for j in range(max(i, first), min(first + TILE, len(half))):
+                product = half[i, j] + half[j, i] - shift[i] * sums[j] - centred_sum * shift[j]
+                half[i, j] = half[j, i] = product * scale[i] * scale[j]
+
+
 @kernel
 def fill_symmetric(upper: np.ndarray, units: np.ndarray, out: np.ndarray) -> None:
     """out = the symmetric matrix with this upper triangle, times `units` on both sides."""
