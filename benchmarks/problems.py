@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import data_sets
 import numpy as np
+import scipy.sparse as sp
 from scoring import Problem
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_svmlight_file
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -76,6 +78,20 @@ def _news(folder: Path | None) -> data_sets.Labelled:
 def _good_ratings(folder: Path | None) -> data_sets.Labelled:
     X, rating = data_sets.ratings(folder)
     return X, rating >= 4
+
+
+def _crossed_forest(folder: Path | None) -> data_sets.Labelled:
+    """Like click data: a column for each level of twelve fields, and of each pair of fields."""
+    X, y = _forest(folder)
+    fields = [np.searchsorted(np.quantile(x, np.arange(1, 64) / 64), x) for x in X.T[:10]]
+    fields += [X[:, 10:14].argmax(axis=1), X[:, -40:].argmax(axis=1)]
+    fields += [64 * a + b for a, b in combinations(fields, 2)]
+    columns, width = np.empty((len(X), len(fields)), np.int32), 0
+    for k, field in enumerate(fields):
+        levels, codes = np.unique(field, return_inverse=True)
+        columns[:, k], width = width + codes, width + len(levels)
+    edges = np.arange(len(X) + 1, dtype=np.int32) * len(fields)
+    return sp.csr_matrix((np.ones(columns.size), columns.ravel(), edges), (len(X), width)), y
 
 
 def _cancer(_: Path | None) -> data_sets.Labelled:
@@ -183,6 +199,7 @@ CASES = {
     "ratings-logistic": Case(
         _summed(_good_ratings, "logistic", l2=1), {"multicore": 3.16e-4, "newton-cg": 1e-4}
     ),
+    "covtype-pairs": Case(_summed(_crossed_forest, "logistic", l2=10), {"cyanure": 3.16e-5}),
     # Wide
     "mice-ridge": Case(_mice, {"sparse_cg": 1e-3, "cholesky": 1, "lsqr": 3.16e-5}),
     "mice-lasso": Case(_lasso(_mice, 0.1), {"skglm": 3.16e-5, "celer": 1e-4}),
