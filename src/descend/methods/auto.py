@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from descend.linalg.costs import matrix_cost, row_space_cost
+from descend.linalg.costs import matrix_cost, row_space_cost, schur_cost
 from descend.methods.engine import Engine, LinearMethod
 from descend.methods.newton import compiled
 from descend.methods.newton.curvature import cheapest_hessian, eliminates
@@ -29,6 +29,8 @@ FEW_COLUMNS = 1000  # up to here Newton's matrix is cheap, and SDCA is not worth
 SMALL_SET = 500  # coefficients in a working set, up to which Newton solves it sooner than SDCA
 # SDCA needs about this many passes, times the square root of `_condition_per_row`.
 PASSES_WHEN_EASY = 6
+# A fit by a Schur complement takes as long as so many passes of SDCA, for each sweep that the complement costs.
+SCHUR_FIT = 3
 # The most further passes that SDCA may expect to need before Newton takes over, if that has no matrix.
 PATIENCE = 250
 # Outputs that are solved together. The coefficients of more would fall out of the cache.
@@ -36,6 +38,8 @@ OUTPUTS_TOGETHER = 32
 # Strengths of a path that are solved together: as many as a vector register holds.
 STRENGTHS_TOGETHER = 8
 SMALL_BATCH = 200_000  # margins and coefficients, which stay in the cache
+
+STRONG_L2 = "l2 is strong enough for dual steps to cost less than factoring the Hessian"
 
 
 def _condition_per_row(problem: LinearProblem) -> float:
@@ -46,9 +50,13 @@ def _condition_per_row(problem: LinearProblem) -> float:
     return max(1.0, top / l2) if l2 else math.inf
 
 
+def _sdca_passes(problem: LinearProblem) -> float:
+    return PASSES_WHEN_EASY * math.sqrt(_condition_per_row(problem)) * (1 if problem.loss.smooth else 4)
+
+
 def _newton_passes(problem: LinearProblem) -> float:
     """What a whole Newton fit costs, in passes of SDCA."""
-    cost = matrix_cost(problem)
+    cost = schur_cost(problem) if eliminates(problem) else matrix_cost(problem)
     if cost == math.inf:
         cost = 8 * (row_space_cost(problem) + 3)
     return min(10 + cost, PATIENCE) if problem.loss.smooth else min(50 + 5 * cost, 4 * PATIENCE)
@@ -68,6 +76,10 @@ def choose(problem: LinearProblem) -> tuple[Newton | SDCA, str]:
     width, hessian = problem.data.width, cheapest_hessian(problem)
     # Below, `factored` says why Newton can factor the Hessian, and is empty if it cannot.
     if eliminates(problem):
+        # SDCA's cost can be foreseen only where one l2 holds all columns, and the curvature is bounded.
+        foreseen = problem.loss.curvature_bound and not np.ptp(problem.penalty.curvature)
+        if foreseen and _sdca_passes(problem) < SCHUR_FIT * schur_cost(problem) and not why_not_sdca(problem):
+            return SDCA(), STRONG_L2
         return Newton(), "most columns are the levels of one category, which leaves few to factor"
     if hessian != "sweeps":
         factored = f"{width:,} columns are few enough to factor the Hessian"
@@ -81,11 +93,10 @@ def choose(problem: LinearProblem) -> tuple[Newton | SDCA, str]:
         return Newton(), factored or f"SDCA {obstacle}"
     if not factored:
         return SDCA(), f"{width:,} columns are too many for a Hessian matrix"
-    expected = PASSES_WHEN_EASY * math.sqrt(_condition_per_row(problem)) * (1 if problem.loss.smooth else 4)
     # Newton's cost hardly depends on the data, so only a large saving is worth a gamble on SDCA.
     dear = width > FEW_COLUMNS or (not problem.loss.smooth and hessian != "exact")
-    if dear and expected < _newton_passes(problem):
-        return SDCA(), "l2 is strong enough for dual steps to cost less than factoring the Hessian"
+    if dear and _sdca_passes(problem) < _newton_passes(problem):
+        return SDCA(), STRONG_L2
     return Newton(), factored
 
 
