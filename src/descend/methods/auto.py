@@ -29,7 +29,7 @@ FEW_COLUMNS = 1000  # up to here Newton's matrix is cheap, and SDCA is not worth
 SMALL_SET = 500  # coefficients in a working set, up to which Newton solves it sooner than SDCA
 # SDCA needs about this many passes, times the square root of `_condition_per_row`.
 PASSES_WHEN_EASY = 6
-# A fit by a Schur complement takes as long as so many passes of SDCA, for each sweep that the complement costs.
+# A fit by a Schur complement takes as long as so many passes of SDCA, times the `schur_cost`.
 SCHUR_FIT = 3
 # The most further passes that SDCA may expect to need before Newton takes over, if that has no matrix.
 PATIENCE = 250

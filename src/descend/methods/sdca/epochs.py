@@ -9,18 +9,21 @@ import numpy as np
 from descend.data.block import by_row
 from descend.data.dataset import ROW_WORK, LocalDataset
 from descend.data.meter import spend
-from descend.kernels.dual_ascent import Duals, Epoch, dual_steps
+from descend.kernels.dual_ascent import Duals, Epoch, dual_steps, shuffle
 from descend.kernels.each_row import each_row
 from descend.kernels.lanes import aligned_zeros
+from descend.kernels.panels import PANEL
 from descend.kernels.rows import Shrinkage
 from descend.kernels.threads import LARGEST_SHARE, parallel_map, useful_threads
 from descend.kernels.vectors import blend
+from descend.methods.sdca import row_order
 from descend.penalties.constraints import soft_threshold
 from descend.problems.linear import LinearProblem
 
 # Each thread's steps shrink with their number, and more than this cost more epochs than they save time.
 MOST_THREADS = 4
-# The intercept acts as a column of this share of a mean row's squared norm.
+# The intercept acts as a column of at least this share of a mean row's squared norm. In short rows it is
+# like any other entry: if it were smaller, it would be slow to take over from a category's levels.
 INTERCEPT_SHARE = 0.01
 
 
@@ -33,12 +36,14 @@ class DualEpochs:
 
     def __init__(self, problem: LinearProblem, data: LocalDataset, u: np.ndarray, v: np.ndarray) -> None:
         self.problem, self.data, rows = problem, data, data.whole
-        self.constant = (INTERCEPT_SHARE * float(rows.weights @ data.norms) or 1.0) * problem.intercept
+        share = max(INTERCEPT_SHARE, data.rows / (data.entries + data.rows))
+        self.constant = (share * float(rows.weights @ data.norms) or 1.0) * problem.intercept
         self.duals = Duals(u, np.zeros_like(u), rows.weights * (data.norms + self.constant))
         self.v = v
         self.metric: np.ndarray | None = None  # a factor on the proximal term, for each column
         self.row_work = (data.entries / data.rows + ROW_WORK) * math.prod(data.outputs)
         self.threads = min(MOST_THREADS, useful_threads(self.row_work * data.rows))
+        self.together = row_order.run_length(data)
         self.copies = aligned_zeros(self.threads, *self.v.shape)
         pieces = problem.penalty.coordinates()
         assert pieces is not None
@@ -74,8 +79,10 @@ class DualEpochs:
         rows = self.data.whole
         return float(rows.weights @ each_row(self.problem.loss, "value", rows.y, self.duals.margins))
 
-    def run(self, order: np.ndarray, centre: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
-        """Visit these rows, with l2 topped up to `strength` by a proximal term about `centre`.
+    def run(
+        self, rows: np.ndarray, centre: np.ndarray, strength: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Visit these rows at random, with l2 topped up to `strength` by a proximal term about `centre`.
 
         Returns the primal point of the new u; and the loss, the gap and the smoothness met on the rows.
         """
@@ -92,7 +99,7 @@ class DualEpochs:
         threshold, damping, shift = self._uncoupled(sums, self.threshold / strength)
         shrinkage = Shrinkage(threshold if np.any(threshold) else None, gains, *self.bounds)
         rate, start = threads / (strength * damping), sums[-1].copy()
-        totals = self._visit(order, rate, shrinkage)
+        totals = self._visit(rows, rate, shrinkage, rng)
 
         total = functools.reduce(lambda total, copy: blend(1.0, total, 1.0, copy), copies[1:-1], copies[0])
         theta = blend(damping / threads, total, damping / threads if threads > 1 else 0.0, copies[-1])
@@ -122,15 +129,22 @@ class DualEpochs:
         sums[:-1] = ((sums.T - shift) / damping).T[:-1]
         return (threshold + multiplier * coupling.absolute) / damping, damping, shift
 
-    def _visit(self, order: np.ndarray, rate: float, shrinkage: Shrinkage) -> np.ndarray:
+    def _visit(
+        self, chosen: np.ndarray, rate: float, shrinkage: Shrinkage, rng: np.random.Generator
+    ) -> np.ndarray:
         """Each thread works on its own copy with longer steps. Their mean is exact, whichever ends first."""
         rows, loss, copies, threads = self.data.whole, self.problem.loss, self.copies, self.threads
         epoch = Epoch((rows.y, rows.weights, rows.offset), self.duals, rate, self.constant, shrinkage)
         for copy in copies[1:]:
             blend(1.0, copies[0], 0.0, copies[0], copy)
 
+        mixes, seed = self.together == 1, int(rng.integers(2**63))
+        order = row_order.shuffled(chosen, row_order.dealt_run(len(chosen)) if mixes else self.together, rng)
+
         def visit(share: tuple[np.ndarray, np.ndarray]) -> Any:
-            scratch = np.empty((5, math.prod(self.data.outputs)))
+            if mixes:
+                shuffle(share[0], seed)
+            scratch = np.empty((6, *(self.data.outputs or (PANEL,))))
             return dual_steps(self.data.kernel_rows, share[0], loss, epoch, share[1], scratch)
 
         totals = np.zeros(3)

@@ -30,7 +30,7 @@ from descend.certificate.estimates import estimated_gap, estimated_plain_gap, lo
 from descend.data.meter import spend
 from descend.methods.engine import Engine, LinearMethod, require_linear
 from descend.methods.protocol import Iterate, Run
-from descend.methods.sdca import row_order, slow_columns
+from descend.methods.sdca import slow_columns
 from descend.methods.sdca.catalyst import Catalyst, FreeMomentum
 from descend.methods.sdca.epochs import DualEpochs
 from descend.methods.sdca.shrinking import DualMomentum, Shrinking
@@ -103,7 +103,6 @@ class SDCAEngine(Engine):
         catalyst = Catalyst(problem, epochs.modulus, smoothness, len(self.weighted) / epochs.threads)
         free_columns = FreeMomentum(problem)
         centre = theta = problem.point(x).theta
-        together = row_order.run_length(self.data)
         momentum = None if problem.loss.smooth else DualMomentum(epochs)
         shrinks = problem.loss.straightens and not self.data.outputs
         shrinking = Shrinking(epochs, self.weighted) if shrinks else None
@@ -112,8 +111,7 @@ class SDCAEngine(Engine):
                 return
             self._precondition(epochs, catalyst, epoch)
             visited, previous = self.rows, theta
-            order = row_order.shuffled(visited, together, run.rng)
-            theta, (value, row_gap, smoothness) = epochs.run(order, centre, catalyst.strength)
+            theta, (value, row_gap, smoothness) = epochs.run(visited, centre, catalyst.strength, run.rng)
             x = theta[: problem.shape[-1]].T
             # The objective only sets the gap's scale, so it need not be fresh.
             if epoch < 2 or epoch % JUDGED_EVERY == JUDGED_EVERY - 1 or not math.isfinite(row_gap):
