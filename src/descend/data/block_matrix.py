@@ -87,7 +87,10 @@ class BlockMatrix:
         return self.mapping.T
 
     def take(self, rows: Any) -> Self:
-        return replace(self, numbers=self.numbers.T[:, rows].T, levels=self.levels.take(rows))
+        # `take` is the faster, but would misread a mask.
+        listed = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
+        numbers = self.numbers.T.take(rows, axis=1).T if listed else self.numbers[rows]
+        return replace(self, numbers=numbers, levels=self.levels.take(rows))
 
     def take_columns(self, columns: np.ndarray) -> Self:
         mapping, runs = self.mapping[:, np.append(columns, self.width)], among(self.categories(), columns)
@@ -125,14 +128,14 @@ class BlockMatrix:
             placing = sp.eye_array(self.width, format="csr")[self.places]
             X = self.levels.to_array() @ M[:-1, :-1] + sp.csr_array(numbers) @ placing
             return MemoryMatrix.sparse(X.data, X.indices.astype(np.int32, copy=False), X.indptr, self.width)
+        rows: Any = self.levels.rows
         lengths, count = np.diff(M.indptr), self.levels.entries
         if lengths.max() > 1:
-            rows: Any = self.levels.rows
             count = int(replace(self.levels, rows=rows._replace(values=None)).times(lengths).sum())
         count += numbers.size
         out = np.empty(count), np.empty(count, np.int32), np.zeros(len(self) + 1, np.uint64)
         arrays = M.data, M.indices.astype(np.int32, copy=False), M.indptr.astype(np.uint64)
-        expand(numbers, self.places, self.levels.rows, arrays, out)
+        expand(numbers, self.places, rows, arrays, out)
         return MemoryMatrix.sparse(*out, self.width)
 
     def to_array(self) -> sp.csr_array:

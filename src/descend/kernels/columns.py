@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from descend.kernels.jit import kernel
-from descend.kernels.rows import DenseRows, Rows, SparseRows, entry, span
+from descend.kernels.rows import DenseRows, Rows, SparseRows, entry, prefetch_entry, span
 from descend.kernels.threads import parallel_map, shares
+
+LOOK_AHEAD = 16  # rows
 
 
 @kernel
@@ -41,11 +43,12 @@ def _gather(values: np.ndarray, starts: np.ndarray, chosen: np.ndarray, out: np.
 
 
 @kernel
-def expand(numbers: np.ndarray, places: np.ndarray, rows: Rows, mapping: Any, out: Any) -> None:
+def expand(numbers: np.ndarray, places: np.ndarray, rows: SparseRows, mapping: Any, out: Any) -> None:
     """Write `rows @ mapping`, with the dense `numbers` in the columns at `places`. Both are CSR's arrays."""
     (factors, targets, ends), (values, columns, edges) = mapping, out
     stop = np.uint64(0)
     for i in range(len(numbers)):
+        prefetch_entry(rows.columns, rows.starts[min(i + LOOK_AHEAD, len(numbers) - 1)])
         for k in range(len(places)):
             values[stop], columns[stop] = numbers[i, k], places[k]
             stop += np.uint64(numbers[i, k] != 0)
