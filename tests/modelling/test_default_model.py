@@ -76,7 +76,7 @@ def test_thin_levels_are_shrunk_by_a_ridge_on_them_alone_as_random_intercepts_ar
     np.testing.assert_allclose(model.predict(frame), ridge.predict(X), rtol=1e-3)
     assert shrunk(model) == {"categories of many thin levels": "shop"}
     assert f"l2 = {model.fit.l2:.3g}, as categories" in str(model.summary()) and "REML" in str(model)
-    assert terms(model).p_value.dropna().index.tolist() == ["x", "kind=b", "kind=c"]
+    assert terms(model).p_value.dropna().index.tolist() == ["intercept", "x", "kind=b", "kind=c"]
 
 
 @pytest.mark.parametrize(
