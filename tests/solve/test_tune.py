@@ -122,6 +122,13 @@ def test_the_choice_does_not_depend_on_the_unit_of_the_target(X, z, rng, loss, u
     np.testing.assert_allclose(edf(unit), edf(1), atol=2e-3)
 
 
+def test_hubers_loss_with_a_tiny_delta_shrinks_more_than_least_squares(X, y):
+    """It is nearly a median, which is the noisier of the two here."""
+    robust, plain = (tune(LinearProblem(X, y, loss), BLOCKS) for loss in ("huber:1e-3", "squared"))
+    assert robust.variances[0] == pytest.approx(plain.variances[0], rel=0.3)
+    assert robust.edf.sum() < plain.edf.sum() and not robust.notes
+
+
 @pytest.mark.parametrize("loss", ["squared", "poisson"])
 def test_whole_weights_are_repeated_rows(X, z, rng, loss):
     y, times = rng.poisson(np.exp(z)), rng.integers(0, 4, ROWS)

@@ -14,7 +14,7 @@ from descend.solve.result import no_result_on_interrupt
 
 # The least adds a millionth to the variance of a mean count. Below it, rounding hides the likelihood's slope.
 LEAST_EXCESS, LARGEST_ALPHA = 1e-6, 1e6
-ALPHA_ACCURACY = 1e-4  # in its logarithm
+ALPHA_ACCURACY = 1e-3  # of a step in its logarithm. The next would be far smaller
 # Alpha and the coefficients are orthogonal, so few rounds do. Nor need a round's fit reach its end.
 MOST_ROUNDS, PASSES_A_ROUND = 20, 30
 
@@ -30,7 +30,7 @@ def with_fitted_alpha(problem: LinearProblem) -> tuple[LinearProblem, np.ndarray
         with no_result_on_interrupt():
             x = minimize(problem, x0=x, max_passes=PASSES_A_ROUND).x
         problem, change = with_best_alpha(problem, x, 0.0)
-        if change < 10 * ALPHA_ACCURACY:  # the next would be far smaller
+        if change < ALPHA_ACCURACY:
             break
     return problem, problem.start(x)
 

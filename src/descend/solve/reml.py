@@ -19,6 +19,7 @@ from descend.linalg.schur import SchurHessian
 from descend.losses.loss_term import LossTerm
 from descend.methods.newton import line_search
 from descend.numerics import maths
+from descend.numerics.maths import Values
 from descend.numerics.rounding import fractions
 from descend.objective import LinearEvaluation
 from descend.problems.linear import LinearProblem
@@ -102,8 +103,8 @@ def _weighted_rows(block: Block, mass: float) -> tuple[int, int]:
 def has_unknown_noise(problem: LinearProblem) -> bool:
     """Classes and counts vary as their loss says. Any other target has a dispersion of its own."""
     loss = problem.loss
-    if loss.dispersed or loss.link == "identity" or loss.classifies:
-        return loss.link != "logit"
+    if loss.classifies or loss.dispersed or loss.link == "identity":
+        return not loss.classifies
     return all(problem.data.total(_fractional_targets, problem.data.mass, passes=0))
 
 
@@ -150,9 +151,9 @@ def choose_strengths(
     if problem.presolved.data.width == problem.data.width:
         problem = problem.presolved
     with meter.running(), no_result_on_interrupt():
-        search = _Search(problem, blocks, noise, start)
-        for _ in range(MOST_ROUNDS):
-            if search.advance(estimates_alpha) or meter.passes + search.passes > max_passes / 2:
+        search = _Search(problem, blocks, noise, start, max_passes)
+        for _ in range(math.ceil(min(MOST_ROUNDS, max_passes + 1))):
+            if search.advance(estimates_alpha):
                 break
     estimate, l2 = search.estimate, search.l2
     return Strengths(
@@ -164,7 +165,7 @@ def choose_strengths(
         float(estimate.noise * problem.data.mass),
         search.remarks(),
         meter.passes + search.passes,
-        search.hessian if given.presolved is given else None,
+        search.hessian if given.presolved is given and not given.loss.needs_smoothing else None,
     )
 
 
@@ -172,9 +173,14 @@ class _Search:
     estimate: Estimate
 
     def __init__(
-        self, problem: LinearProblem, blocks: np.ndarray, noise: Noise, start: Strengths | None
+        self,
+        problem: LinearProblem,
+        blocks: np.ndarray,
+        noise: Noise,
+        start: Strengths | None,
+        max_passes: float,
     ) -> None:
-        self.problem, self.blocks, self.noise = problem, blocks, noise
+        self.problem, self.blocks, self.noise, self.max_passes = problem, blocks, noise, max_passes
         self.l2 = np.array(np.broadcast_to(problem.l2, blocks.shape))
         count = blocks.max() + 1
         self.lowest, self.confounded = np.zeros(count), np.zeros(count, bool)
@@ -217,7 +223,7 @@ class _Search:
         """One round. Returns whether all has settled."""
         problem = self.problem = self.problem.with_penalty(self.l2, self.problem.l1)
         if self.refits:
-            result = minimize(problem, x0=self.x)
+            result = minimize(problem, x0=self.x, max_passes=self.max_passes)
             self.x, self.at = result.x, None
             self.passes += result.passes
         model = self._model(self.at or problem.evaluate(self.x))
@@ -246,9 +252,9 @@ class _Search:
 
     def _model(self, at: LinearEvaluation) -> QuadraticModel:
         problem, w = self.problem, self.problem.coefficients(at.x)
-        self.at, smooth = at, smooth_part(problem, self.l2)
-        if self.hessian is None or not problem.loss.quadratic:
-            self.hessian = _hessian_kind(problem)(smooth, at)
+        self.at, loss = at, _with_steady_curvature(problem, at.point)
+        if self.hessian is None or not loss.quadratic:
+            self.hessian = _hessian_kind(problem)(smooth_part(problem, self.l2), replace(at, loss=loss))
         bounds = problem.penalty.constraint
         held = (w <= bounds.lower) | (w >= bounds.upper) | ((w == 0) & (problem.l1 > 0))
         held |= np.append(self.confounded, False)[self.blocks]
@@ -256,7 +262,7 @@ class _Search:
         problem.coefficients(gradient)[...] -= self.l2 * w
         noise = self.noise
         if noise.squares is not None:
-            squares, curvature = problem.data.total(_squares, problem.loss, at.point, passes=0)
+            squares, curvature = problem.data.total(_squares, loss, at.point, passes=0)
             noise = replace(noise, squares=squares / (curvature or problem.constants.typical_curvature))
         return QuadraticModel(self.hessian, at.x, gradient, held, self.blocks, noise)
 
@@ -283,6 +289,34 @@ class _Search:
             ONE_ROW: self.confounded,
         }
         return {int(block): remark for remark, own in endings.items() for block in np.flatnonzero(own)}
+
+
+@dataclass(frozen=True)
+class Windowed(LossTerm):
+    """Stands in for a loss of residuals, with its mean curvature over `width` to each side of the margin."""
+
+    loss: LossTerm
+    width: float
+    compiled = False
+
+    def derivative(self, y: Values, z: Values) -> Values:
+        return self.loss.derivative(y, z)
+
+    def curvature(self, y: Values, z: Values) -> Values:
+        return (self.derivative(y, z + self.width) - self.derivative(y, z - self.width)) / (2 * self.width)
+
+
+def _with_steady_curvature(problem: LinearProblem, point: Point) -> LossTerm:
+    """Under Huber's loss with a small delta, only the rows that the fit passes through have any of their own."""
+    loss = problem.loss
+    if loss.quadratic or not loss.of_residual:
+        return loss
+    width = problem.data.total(_residual_roots, point, passes=0) ** 2  # near the median, despite outliers
+    return Windowed(loss, width) if width else loss
+
+
+def _residual_roots(block: Block, point: Point) -> float:
+    return float(block.weights @ abs(block.margins(point) - block.y) ** 0.5)
 
 
 @np.errstate(all="ignore")

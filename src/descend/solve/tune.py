@@ -51,6 +51,7 @@ def tune(
         Where the problem has l2 in a block, the block's columns keep its ratios, and any with 0 stay free.
 
     Bounds and l1 stay as they are. The certificate covers the fit at the chosen l2, and not the choice.
+    `tol` is for that fit, and `max_passes` for each fit on the way too.
     """
     if not isinstance(problem, LinearProblem):
         raise TypeError(f"tune needs a LinearProblem, not {problem!r:.80}")
@@ -67,7 +68,6 @@ def tune(
             raise ValueError(why)
         noise = Noise(problem.data.mass, count, 0.0 if has_unknown_noise(problem) else None)
         found = choose_strengths(problem.with_penalty(l2, problem.l1), numbered, noise, max_passes=max_passes)
-        fit.max_passes = max(max_passes - found.passes, max_passes / 2)
         result = found.fit(fit)
     result = replace(result, passes=result.passes + found.passes, seconds=time.perf_counter() - started)
     variances = {label: found.variance(block) for block, label in enumerate(labels)}
