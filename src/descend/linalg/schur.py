@@ -207,6 +207,7 @@ class SchurHessian(Hessian):
     """It works in the columns as given, since centring would fill D."""
 
     uses_all_rows = True
+    accuracy = ACCURACY
     factor: SchurFactor
 
     def form(self, at: LinearEvaluation) -> None:
@@ -224,7 +225,7 @@ class SchurHessian(Hessian):
 
     def factorise(self) -> SchurFactor:
         objective = self.objective
-        accuracy = ROUGH if self.estimate.float32 and not objective.loss.quadratic else ACCURACY
+        accuracy = ROUGH if self.estimate.float32 and not objective.loss.quadratic else self.accuracy
         own = self.split.eliminated(self.curvatures, self.ridge[0] + self.lacking, accuracy)
         dtype, damping, rounding = np.float64, 0.0, sum_error(objective.data.rows) * own.sizes
         diagonal = np.where(own.sizes > 0, np.maximum(own.complement.diagonal(), 0.0) + rounding, 1.0)

@@ -42,8 +42,12 @@ from descend.solve.scoring import (
 ACCURACY = 1e-3
 # Likewise, where each further digit takes a round, and the criterion is itself an approximation.
 ROUNDS_ACCURACY = 1e-2
-# While the model is still to change, its strengths are found only to this share of their move.
-FORCING = 0.1
+# While the model is still to change, a step so short is taken without a new factor.
+SHORT_STEP = float(__import__("os").environ.get("SS", 0.5))
+# A round shrinks the next one's move by no more than this.
+FASTEST_RATE = 0.1
+# Of iterative solves, for a model that is exact and for one that the next round replaces.
+EXACT_SOLVES, ROUGH_SOLVES = 1e-5, 1e-3
 # A model is trusted once its Newton step gains less than this share of a row's noise.
 SMALL_GAIN = 1e-4
 # Of a block's curvature. A weaker ridge is lost in the rounding of the Hessian.
@@ -228,33 +232,39 @@ class _Search:
             self.passes += result.passes
         model = self._model(self.at or problem.evaluate(self.x))
         is_exact = problem.loss.quadratic and not self.refits
-        self.estimate, step = best_strengths(model, self.l2, self.lowest, ACCURACY, FORCING * (not is_exact))
-        estimate, l2 = self.estimate, self.l2
-        if self.refits:
-            step = self.reach.limited(step)
-        self.l2, self.lowest = scaled(l2, self.blocks, step), self.lowest - step
-        # A strength that the rows say little about has little effect on the fit, too.
-        moves = abs(step) * np.minimum(estimate.information.diagonal(), 1.0) ** 0.5
-        rate, self.last_move = min(moves.max() / self.last_move, 1.0), moves.max() + 1e-300
-        self.moving = moves * max(rate, FORCING) > ROUNDS_ACCURACY  # as the next round would move them
+        estimate, moved, step = best_strengths(
+            model, self.l2, self.lowest, ACCURACY if is_exact else SHORT_STEP
+        )
+        self.estimate, squares = estimate, estimate.noise * self.noise.count
+        if is_exact:
+            self._move(moved)
+            self.x, self.at, self.moving = estimate.x, None, abs(step) > ACCURACY
+            return squares > 1e-6 * (model.noise.squares or 0.0)  # else rounding has blurred the noise
 
-        squares = estimate.noise * self.noise.count
-        if is_exact and squares > 1e-6 * (model.noise.squares or 0.0):  # else rounding has blurred it
-            self.x, self.moving = estimate.x, np.zeros_like(self.moving)
-            return True
-        settled = not self.moving.any() and not estimate.gain > SMALL_GAIN * squares
+        self._move(moved := self.reach.limited(moved + step) if self.refits else moved + step)
+        # A strength that the rows say little about has little effect on the fit, too.
+        moves = abs(moved) * np.minimum(estimate.information.diagonal(), 1.0) ** 0.5
+        rate, self.last_move = moves.max() / self.last_move, moves.max() + 1e-300
+        self.moving = moves * np.clip(rate, FASTEST_RATE, 1.0) > ROUNDS_ACCURACY  # in the next round
+        if settled := not self.moving.any() and not estimate.gain > SMALL_GAIN * squares:
+            self.estimate = Estimate(model, self.l2)
         if not self.refits:
-            self._newton_step(searches=not settled)
+            self.x = self.estimate.x if settled else self._searched(estimate.x_after(step))
         if estimates_alpha:
             self.problem, change = with_best_alpha(problem, self.x, float(estimate.degrees.sum()))
             self.at, settled = None, settled and change < ALPHA_ACCURACY
         return settled
+
+    def _move(self, step: np.ndarray) -> None:
+        self.l2, self.lowest = scaled(self.l2, self.blocks, step), self.lowest - step
 
     def _model(self, at: LinearEvaluation) -> QuadraticModel:
         problem, w = self.problem, self.problem.coefficients(at.x)
         self.at, loss = at, _with_steady_curvature(problem, at.point)
         if self.hessian is None or not loss.quadratic:
             self.hessian = _hessian_kind(problem)(smooth_part(problem, self.l2), replace(at, loss=loss))
+        if isinstance(self.hessian, SchurHessian):
+            self.hessian.accuracy = EXACT_SOLVES if loss.quadratic else ROUGH_SOLVES
         bounds = problem.penalty.constraint
         held = (w <= bounds.lower) | (w >= bounds.upper) | ((w == 0) & (problem.l1 > 0))
         held |= np.append(self.confounded, False)[self.blocks]
@@ -266,19 +276,17 @@ class _Search:
             noise = replace(noise, squares=squares / (curvature or problem.constants.typical_curvature))
         return QuadraticModel(self.hessian, at.x, gradient, held, self.blocks, noise)
 
-    def _newton_step(self, searches: bool) -> None:
-        """Under the new strengths. Only the penalty's part of the last evaluation has to change."""
+    def _searched(self, end: np.ndarray) -> np.ndarray:
+        """Along a line, under the new strengths. They change only the penalty's part of the last evaluation."""
         at, old = self.at, self.problem
-        self.x, self.at = self.estimate.x, None
-        if at is None or not searches:
-            return
+        assert at is not None
         problem, w = old.with_penalty(self.l2, 0.0), old.coefficients(at.x)
         pull = (self.l2 - old.l2) * w
         objective = at.objective + float(pull @ w) / 2
         gradient = at.gradient + problem.with_coefficients(0 * at.x, pull)
         at = replace(at, objective=objective, objectives=objective, gradient=gradient)
-        self.at, _ = line_search.search(problem, at, problem.evaluate(self.x))
-        self.x = self.at.x
+        self.at, _ = line_search.search(problem, at, problem.evaluate(end))
+        return self.at.x
 
     def remarks(self) -> dict[int, str]:
         """The later ones prevail."""

@@ -102,16 +102,26 @@ class Estimate:
         return np.maximum(self.degrees, self.signals) < NO_DEGREES
 
     @cached_property
+    def _responses(self) -> tuple[np.ndarray, np.ndarray]:
+        """In a row for each block: its penalty's gradient, and how far that has moved x."""
+        model, width = self.model, len(self.l2)
+        members = (model.blocks == np.arange(len(self.degrees))[:, None]) & ~model.held
+        pulls = np.zeros((len(members), len(self.x)))
+        pulls[:, :width] = members * (self.l2 * self.x[:width])
+        return pulls, model.solve(pulls)
+
+    def x_after(self, step: np.ndarray) -> np.ndarray:
+        """To first order."""
+        return self.x - step @ self._responses[1]
+
+    @cached_property
     def information(self) -> np.ndarray:
         """Twice Fisher's, on the logarithms of the variances, with the noise taken as known."""
-        model, width, count = self.model, len(self.l2), len(self.degrees)
-        pulls = np.zeros((count, len(self.x)))
-        members = (model.blocks == np.arange(count)[:, None]) & ~model.held
-        pulls[:, :width] = members * (self.l2 * self.x[:width])
-        average = np.diag(self.signals) - pulls @ model.solve(pulls).T / self.noise
+        pulls, responses = self._responses
+        average = np.diag(self.signals) - pulls @ responses.T / self.noise
         information = average / np.outer(self._excess, self._excess)
         # The true diagonal is at least four times this, which stands in where w is 0 or rounding prevails.
-        least = self.degrees**2 / np.maximum(4 * members.sum(axis=1), 1) + 1e-30
+        least = self.degrees**2 / np.maximum(4 * self.model.by_block(np.ones(len(self.l2))), 1) + 1e-30
         np.fill_diagonal(information, np.maximum(information.diagonal(), least))
         return information
 
@@ -120,13 +130,13 @@ class Estimate:
         """Each block's size, over what its present variance leads one to expect."""
         return np.sqrt((self.signals + 1e-20) / (self.degrees + 1e-14))
 
-    def scoring_step(self, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
-        """In the logarithms of the strengths, within these bounds."""
+    def scoring_step(self, lowest: np.ndarray) -> np.ndarray:
+        """In the logarithms of the strengths."""
         shared = self.signals / self._excess  # the information that each block shares with the noise
         information = self.information - np.outer(shared, shared) / self.residual_degrees
         information += 1e-9 * np.diag(self.information.diagonal())
         scores, still = self.signals - self.degrees, self.vanished
-        lower, upper = np.expm1(-np.where(still, 0.0, highest)), np.expm1(-np.where(still, 0.0, lowest))
+        lower, upper = np.expm1(-np.where(still, 0.0, LONGEST_STEP)), np.expm1(-np.where(still, 0.0, lowest))
         return -np.log1p(_best_within(information, scores, lower, upper))
 
 
@@ -172,19 +182,17 @@ def scaled(l2: np.ndarray, blocks: np.ndarray, step: np.ndarray) -> np.ndarray:
 
 
 def best_strengths(
-    model: QuadraticModel, l2: np.ndarray, lowest: np.ndarray, accuracy: float, forcing: float
-) -> tuple[Estimate, np.ndarray]:
-    """The last estimate, and the move to it in the logarithms of the strengths, which is at least `lowest`.
+    model: QuadraticModel, l2: np.ndarray, lowest: np.ndarray, accuracy: float
+) -> tuple[Estimate, np.ndarray, np.ndarray]:
+    """The last estimate, the move to it in the logarithms of the strengths, and the next step.
 
-    It ends once the next step is below `accuracy`, or below the share `forcing` of the way so far.
+    The move is at least `lowest`, and the step within `accuracy`.
     """
     moved, reach = np.zeros(len(lowest)), Reach(LONGEST_STEP)
-    estimate = Estimate(model, l2)
     for _ in range(MOST_STEPS):
-        shortest = np.clip(lowest - moved, -LONGEST_STEP, 0.0)
-        step = reach.limited(estimate.scoring_step(shortest, np.full(len(moved), LONGEST_STEP)))
-        if not abs(step).max() > max(accuracy, forcing * abs(moved).max()):
-            break
-        moved += step
         estimate = Estimate(model, scaled(l2, model.blocks, moved))
-    return estimate, moved
+        step = reach.limited(estimate.scoring_step(np.clip(lowest - moved, -LONGEST_STEP, 0.0)))
+        if not abs(step).max() > accuracy:
+            return estimate, moved, step
+        moved = moved + step
+    return estimate, moved - step, 0 * step
