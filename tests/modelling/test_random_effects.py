@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from scipy.special import expit
 
 import descend
 
@@ -74,6 +75,27 @@ def test_each_smooth_loss_finds_the_variance_of_the_effects(rng, loss):
     model = fit(frame, ["room"], loss=loss, **{"exposure": "trials"} if loss == "binomial" else {})
     assert model.variances["room"] == pytest.approx(effects.var(), rel=0.2)
     assert model.fit.status == "certified" and terms(model).std_error.notna().all()
+
+
+@pytest.mark.parametrize("groups", [100, 600])
+def test_a_logistic_variance_maximises_laplaces_approximation(rng, groups):
+    """With the curvatures taken as fixed, it would be a third too small."""
+    y = rng.random((groups, 5)) < expit(1 + 1.5 * rng.normal(size=(groups, 1)))
+    rows = np.c_[np.eye(groups), np.ones(groups)]
+
+    def deviance(variance):
+        x, ridge = np.zeros(groups + 1), np.append(np.full(groups, 1 / variance), 0)
+        for _ in range(8):
+            chances = expit(rows @ x)
+            hessian = rows.T * (5 * chances * (1 - chances)) @ rows + np.diag(ridge)
+            x -= np.linalg.solve(hessian, rows.T @ (5 * chances - y.sum(axis=1)) + ridge * x)
+        fit = -2 * np.log(np.where(y.T, chances, 1 - chances)).sum() + ridge @ x**2
+        return fit + np.linalg.slogdet(hessian)[1] + groups * np.log(variance)
+
+    found = descend.fit({"room": np.arange(groups).repeat(5), "y": y.ravel()}, random="room").variances[
+        "room"
+    ]
+    assert deviance(found) < min(deviance(found * 1.08), deviance(found / 1.08))
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,12 @@ def noise_of(problem: LinearProblem, count: float, blocks: list[FeatureBlock]) -
     """A mixed model trusts its distribution. No other may depend on the unit of the target or the weights."""
     mixed = any(block.is_random for block in blocks)
     unknown = (isinstance(problem.loss, Poisson) and not mixed) or has_unknown_noise(problem)
-    return Noise(problem.data.mass if mixed else count, count, 0.0 if unknown else None)
+    return Noise(
+        problem.data.mass if mixed else count,
+        count,
+        0.0 if unknown else None,
+        mixed and problem.loss.link != "identity",
+    )
 
 
 def variances(blocks: list[FeatureBlock], found: Strengths) -> dict[str, float]:

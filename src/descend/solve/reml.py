@@ -2,7 +2,8 @@
 
 Each round reads the rows for a quadratic model of the loss, finds that model's best strengths, and takes the
 Newton step that goes with them: the performance iteration of Gu (1992) and of Wood, Goude and Shaw (2015).
-For least squares it is REML. For other losses it is penalised quasi-likelihood (Breslow and Clayton, 1993).
+For least squares it is REML. For other losses it is penalised quasi-likelihood (Breslow and Clayton, 1993)
+or, with the term of `laplace.py`, Laplace's approximation.
 """
 
 import math
@@ -43,9 +44,10 @@ ACCURACY = 1e-3
 # Likewise, where each further digit takes a round, and the criterion is itself an approximation.
 ROUNDS_ACCURACY = 1e-2
 # While the model is still to change, a step so short is taken without a new factor.
-SHORT_STEP = float(__import__("os").environ.get("SS", 0.5))
+SHORT_STEP = 0.5
 # A round shrinks the next one's move by no more than this.
 FASTEST_RATE = 0.1
+MOST_STRETCH = 4.0  # of a short step, beyond which it would no longer be short
 # Of iterative solves, for a model that is exact and for one that the next round replaces.
 EXACT_SOLVES, ROUGH_SOLVES = 1e-5, 1e-3
 # A model is trusted once its Newton step gains less than this share of a row's noise.
@@ -196,7 +198,7 @@ class _Search:
         self.reach = Reach(4 * LONGEST_STEP)
         self.at: LinearEvaluation | None = None
         self.hessian: Hessian | None = None
-        self.moving, self.last_move = np.ones(count, bool), 1e-300
+        self.moving, self.pace = np.ones(count, bool), _Pace()
         self.passes = 0.0  # of whole fits
 
     def _start(self, block: int, is_warm: bool) -> None:
@@ -241,15 +243,16 @@ class _Search:
             self.x, self.at, self.moving = estimate.x, None, abs(step) > ACCURACY
             return squares > 1e-6 * (model.noise.squares or 0.0)  # else rounding has blurred the noise
 
-        self._move(moved := self.reach.limited(moved + step) if self.refits else moved + step)
+        proposed = self.reach.limited(moved + step) if self.refits else moved + step
         # A strength that the rows say little about has little effect on the fit, too.
-        moves = abs(moved) * np.minimum(estimate.information.diagonal(), 1.0) ** 0.5
-        rate, self.last_move = moves.max() / self.last_move, moves.max() + 1e-300
-        self.moving = moves * np.clip(rate, FASTEST_RATE, 1.0) > ROUNDS_ACCURACY  # in the next round
+        weights = np.minimum(estimate.information.diagonal(), 1.0) ** 0.5
+        rate, stretch = self.pace.after(weights * proposed, may_stretch=not (self.refits or moved.any()))
+        self._move(applied := np.maximum(stretch * proposed, self.lowest))
+        self.moving = abs(weights * applied) * rate > ROUNDS_ACCURACY  # in the next round
         if settled := not self.moving.any() and not estimate.gain > SMALL_GAIN * squares:
             self.estimate = Estimate(model, self.l2)
         if not self.refits:
-            self.x = self.estimate.x if settled else self._searched(estimate.x_after(step))
+            self.x = self.estimate.x if settled else self._searched(estimate.x_after(applied - moved))
         if estimates_alpha:
             self.problem, change = with_best_alpha(problem, self.x, float(estimate.degrees.sum()))
             self.at, settled = None, settled and change < ALPHA_ACCURACY
@@ -274,7 +277,7 @@ class _Search:
         if noise.squares is not None:
             squares, curvature = problem.data.total(_squares, loss, at.point, passes=0)
             noise = replace(noise, squares=squares / (curvature or problem.constants.typical_curvature))
-        return QuadraticModel(self.hessian, at.x, gradient, held, self.blocks, noise)
+        return QuadraticModel(self.hessian, at.x, at.point, gradient, held, self.blocks, noise)
 
     def _searched(self, end: np.ndarray) -> np.ndarray:
         """Along a line, under the new strengths. They change only the penalty's part of the last evaluation."""
@@ -297,6 +300,23 @@ class _Search:
             ONE_ROW: self.confounded,
         }
         return {int(block): remark for remark, own in endings.items() for block in np.flatnonzero(own)}
+
+
+class _Pace:
+    """The rounds converge linearly, since each takes the curvatures as given."""
+
+    def __init__(self) -> None:
+        self.last: np.ndarray | None = None
+        self.stretch = 1.0
+
+    def after(self, move: np.ndarray, may_stretch: bool) -> tuple[float, float]:
+        """The rate at which the moves shrink, and the factor on this one that the secant method asks for."""
+        last, self.last = self.last, move
+        if last is None or not (change := last - move).any():
+            return 1.0, 1.0
+        secant = self.stretch * (last @ change) / (change @ change)
+        self.stretch = float(np.clip(secant, 1.0, MOST_STRETCH)) if may_stretch else 1.0
+        return float(np.clip(abs(move).max() / (abs(last).max() + 1e-300), FASTEST_RATE, 1.0)), self.stretch
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from descend.data.block import Point
 from descend.linalg.hessian import Hessian
 from descend.objective import LinearObjective
 from descend.penalties.elastic_net import ElasticNet
+from descend.solve.laplace import determinant_gradient
 
 # In the logarithm of a strength. The information is of no use further away.
 LONGEST_STEP = 5.0
@@ -36,6 +38,7 @@ class Noise:
     mass: float  # the sum of the rows' weights
     count: float  # of the rows, where whole weights repeat them
     squares: float | None = None
+    laplace: bool = False  # the curvatures move with the fit, and are not taken as fixed
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class QuadraticModel:
 
     hessian: Hessian
     x: np.ndarray
+    point: Point
     gradient: np.ndarray
     held: np.ndarray
     blocks: np.ndarray  # each column's, or -1
@@ -136,6 +140,10 @@ class Estimate:
         information = self.information - np.outer(shared, shared) / self.residual_degrees
         information += 1e-9 * np.diag(self.information.diagonal())
         scores, still = self.signals - self.degrees, self.vanished
+        if (model := self.model).noise.laplace:
+            scores -= self._responses[1] @ determinant_gradient(
+                model.hessian.objective, model.point, model.solve
+            )
         lower, upper = np.expm1(-np.where(still, 0.0, LONGEST_STEP)), np.expm1(-np.where(still, 0.0, lowest))
         return -np.log1p(_best_within(information, scores, lower, upper))
 
