@@ -280,7 +280,7 @@ class _Search:
         return QuadraticModel(self.hessian, at.x, at.point, gradient, held, self.blocks, noise)
 
     def _searched(self, end: np.ndarray) -> np.ndarray:
-        """Along a line, under the new strengths. They change only the penalty's part of the last evaluation."""
+        """Along a line, under the new strengths. They change only the penalty in the last evaluation."""
         at, old = self.at, self.problem
         assert at is not None
         problem, w = old.with_penalty(self.l2, 0.0), old.coefficients(at.x)
@@ -335,7 +335,7 @@ class Windowed(LossTerm):
 
 
 def _with_steady_curvature(problem: LinearProblem, point: Point) -> LossTerm:
-    """Under Huber's loss with a small delta, only the rows that the fit passes through have any of their own."""
+    """Under Huber's loss with a small delta, only rows that the fit passes through have any of their own."""
     loss = problem.loss
     if loss.quadratic or not loss.of_residual:
         return loss
