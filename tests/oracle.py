@@ -20,7 +20,7 @@ LOSSES = [
     "huber:0.7",
     "quantile:0.3",
 ]
-DEVIANCES = ["binomial", "gamma", "tweedie:1.4"]
+DEVIANCES = ["binomial", "gamma", "tweedie:1.4", "negative_binomial:0.6"]
 ALL_LOSSES = LOSSES + DEVIANCES
 # The seeds of `random_case` that draw a smooth loss.
 SMOOTH_SEEDS = [
@@ -42,6 +42,9 @@ def row_losses(loss, y, z):
         "huber": lambda: np.where(abs(r) <= p, r**2 / 2, p * (abs(r) - p / 2)),
         "quantile": lambda: np.maximum(-p * r, (1 - p) * r),
         "binomial": lambda: np.logaddexp(0, z) - y * z + xlogy(y, y) + xlogy(1 - y, 1 - y),
+        "negative_binomial": lambda: (
+            xlogy(y, y) - y * z + (y + 1 / p) * (np.logaddexp(0, z + np.log(p)) - np.log1p(p * y))
+        ),
         "gamma": lambda: z + y * np.exp(-z) - 1 - np.log(y),
         "tweedie": lambda: (
             y * np.exp((1 - p) * z) / (p - 1)
@@ -58,7 +61,7 @@ def targets(loss, X, rng, classes=3):
     z = standard @ rng.normal(size=(X.shape[1], classes)) / np.sqrt(X.shape[1])
     if loss == "multinomial":
         return np.argmax(z + rng.gumbel(size=z.shape), axis=1)
-    if loss == "poisson":
+    if loss.startswith(("poisson", "negative_binomial")):
         return rng.poisson(np.exp(z[:, 0].clip(-3, 3))).astype(float)
     if loss == "binomial":
         return rng.binomial(5, 1 / (1 + np.exp(-z[:, 0]))) / 5
@@ -156,6 +159,9 @@ class Case:
             "huber": lambda: cp.huber(z - y, p) / 2,
             "quantile": lambda: cp.maximum(p * (y - z), (1 - p) * (z - y)),
             "binomial": lambda: cp.logistic(z) - cp.multiply(y, z),
+            "negative_binomial": lambda: (
+                cp.multiply(y + 1 / p, cp.logistic(z + np.log(p))) - cp.multiply(y, z)
+            ),
             "gamma": lambda: z + cp.multiply(y, cp.exp(-z)),
             "tweedie": lambda: cp.multiply(y, cp.exp((1 - p) * z)) / (p - 1) + cp.exp((2 - p) * z) / (2 - p),
         }[name]()

@@ -1,6 +1,6 @@
 """Losses against their definitions, finite differences and the Fenchel-Young inequality."""
 
-from decimal import Decimal
+from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
@@ -117,6 +117,21 @@ def test_poisson_keeps_its_digits_at_any_count(y, excess):
     rounding = 1e-15 * term.term_size(y, u)
     assert abs(term.value(y, z) - float(Z.exp() - Y - Y * (Z - Y.ln()))) <= rounding
     assert abs(term.conjugate(y, u) - float((Y + U) * (Y + U).ln() - Y * Y.ln() - U)) <= rounding
+
+
+@pytest.mark.parametrize("alpha", [1e-12, 1e-4, 0.7, 1e4])
+@pytest.mark.parametrize("y", [1e-9, 3.0, 1e12])
+def test_the_negative_binomial_keeps_its_digits_at_any_count_and_dispersion(alpha, y):
+    term, Y = named_loss(f"negative_binomial:{alpha}"), Decimal(y)
+    for z in np.log(y * (1 + np.array([-0.9, -1e-6, 1e-6, 0.4, 50]))):
+        u = float(term.derivative(y, z))
+        with localcontext(prec=80):
+            K, Z, U = 1 / Decimal(alpha), Decimal(z), Decimal(u)
+            value = Y * (Y.ln() - Z) - (Y + K) * ((Y + K) / (Z.exp() + K)).ln()
+            conjugate = (Y + U) * (Y + U).ln() - Y * Y.ln() + (K - U) * (1 - U / K).ln()
+        rounding = 1e-15 * term.term_size(y, u)
+        assert abs(term.value(y, z) - float(value)) <= rounding + 1e-31 * (y + 1 / alpha)
+        assert abs(term.conjugate(y, u) - float(conjugate)) <= rounding
 
 
 @pytest.mark.parametrize("power", [1.001, 1.1, 1.5, 1.9, 1.999])

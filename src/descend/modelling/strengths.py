@@ -5,14 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from descend.data.dataset import Dataset
 from descend.files.wording import listing
 from descend.losses.deviances import Poisson
+from descend.modelling.design.categories import FEW_LEVELS
 from descend.modelling.design.random import Random
 from descend.modelling.design.table import TableDesign
+from descend.modelling.design.term import MOST_FEATURES
 from descend.modelling.predictor import Design
 from descend.problems.linear import LinearProblem
 from descend.solve.reml import Strengths, has_unknown_noise
 from descend.solve.scoring import Noise
+
+# With more large categories, each solve is slow, and their strengths take many steps to tell apart.
+MOST_CROSSED = 3
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,13 @@ def numbered(blocks: list[FeatureBlock], width: int) -> np.ndarray:
     for number, block in enumerate(blocks):
         numbers[block.features] = number
     return numbers
+
+
+def is_dear(data: Dataset) -> bool:
+    """Whether REML would cost many times the fit."""
+    sizes = [levels.stop - levels.start for levels in data.categories]
+    is_tangled = sum(size > FEW_LEVELS for size in sizes) > MOST_CROSSED and sum(sizes[1:]) > MOST_FEATURES
+    return is_tangled or data.width - sum(sizes) > MOST_FEATURES
 
 
 def noise_of(problem: LinearProblem, count: float, blocks: list[FeatureBlock]) -> Noise:

@@ -31,7 +31,7 @@ from descend.modelling.penalty import Prior, exempt_features
 from descend.modelling.predictor import Design, FitRecord, if_finite
 from descend.modelling.reading import read_prepared, scored_rows
 from descend.modelling.scores import as_scored, targets_and_margins
-from descend.modelling.shrinkage import MOST_FEATURES, Shrinkage
+from descend.modelling.shrinkage import Shrinkage
 from descend.modelling.strengths import FeatureBlock
 from descend.penalties.constraints import Box
 from descend.problems.linear import LinearProblem
@@ -102,8 +102,7 @@ class Training:
     @cached_property
     def _why_untuned(self) -> str:
         data = self.problem.data
-        others = data.width - sum(levels.stop - levels.start for levels in data.categories)
-        if others > MOST_FEATURES and not self.own_blocks:
+        if not self.own_blocks and strengths.is_dear(data):
             return f"REML on {data.width:,} features would cost many times the fit"
         return obstacle(self.problem, strengths.numbered(self.blocks, data.width), self.prior.count)
 
