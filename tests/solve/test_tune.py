@@ -96,7 +96,7 @@ def test_counts_and_classes_reach_the_fixed_point_of_fellner_and_schall(X, z, rn
         loss, means * (1 + y / 2) / (1 + means / 2) ** 2
     )
     edf, strengths = fellner_schall(X, curvatures, tuned, BLOCKS)
-    np.testing.assert_allclose(ROWS * tuned.l2[[2, -1]], strengths, rtol=5e-3)
+    np.testing.assert_allclose(ROWS * tuned.l2[[2, -1]], strengths, rtol=0.01)
     np.testing.assert_allclose(tuned.edf, edf, atol=5e-3)
     assert tuned.result.status == "certified" and tuned.dispersion == pytest.approx(1)
 

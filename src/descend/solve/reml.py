@@ -43,7 +43,7 @@ from descend.solve.scoring import (
 ACCURACY = 1e-3
 # Likewise, where each further digit takes a round, and the criterion is itself an approximation.
 ROUNDS_ACCURACY = 1e-2
-# While the model is still to change, a step so short is taken without a new factor.
+# Where a step costs as much as a round, one so short is left for the next round to correct.
 SHORT_STEP = 0.5
 # A round shrinks the next one's move by no more than this.
 FASTEST_RATE = 0.1
@@ -234,9 +234,9 @@ class _Search:
             self.passes += result.passes
         model = self._model(self.at or problem.evaluate(self.x))
         is_exact = problem.loss.quadratic and not self.refits
-        estimate, moved, step = best_strengths(
-            model, self.l2, self.lowest, ACCURACY if is_exact else SHORT_STEP
-        )
+        is_dear = isinstance(self.hessian, SchurHessian) or self.noise.laplace
+        accuracy = ACCURACY if is_exact else SHORT_STEP if is_dear else ROUNDS_ACCURACY
+        estimate, moved, step = best_strengths(model, self.l2, self.lowest, accuracy)
         self.estimate, squares = estimate, estimate.noise * self.noise.count
         if is_exact:
             self._move(moved)
@@ -246,7 +246,9 @@ class _Search:
         proposed = self.reach.limited(moved + step) if self.refits else moved + step
         # A strength that the rows say little about has little effect on the fit, too.
         weights = np.minimum(estimate.information.diagonal(), 1.0) ** 0.5
-        rate, stretch = self.pace.after(weights * proposed, may_stretch=not (self.refits or moved.any()))
+        rate, stretch = self.pace.after(
+            weights * proposed, may_stretch=is_dear and not (self.refits or moved.any())
+        )
         self._move(applied := np.maximum(stretch * proposed, self.lowest))
         self.moving = abs(weights * applied) * rate > ROUNDS_ACCURACY  # in the next round
         if settled := not self.moving.any() and not estimate.gain > SMALL_GAIN * squares:

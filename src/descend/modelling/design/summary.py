@@ -11,6 +11,7 @@ from descend.files.tables.column import Column
 from descend.files.tables.spelling import LARGEST_RATIO, ColumnFormat, category_keys, century_of
 from descend.modelling.design.frequencies import NO_TEXTS, Frequencies
 from descend.modelling.design.quantiles import NO_VALUES, Distribution
+from descend.numerics.rounding import fractions
 
 # Numbers count as all different if this share are, since a row may have been entered twice.
 DISTINCT = 0.98
@@ -155,11 +156,6 @@ def summarise(column: Column, quantiles: bool = False, weights: np.ndarray | Non
         column.logged,
         distribution=Distribution.of(values, own) if quantiles else NO_VALUES,
     )
-
-
-def fractions(values: np.ndarray) -> int:
-    """How many are not whole numbers, beyond rounding."""
-    return int(np.count_nonzero(np.abs(values - np.rint(values)) > 1e-9 * np.abs(values)))
 
 
 def _mass(chosen: np.ndarray, weights: np.ndarray | None) -> float:

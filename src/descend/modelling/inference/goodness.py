@@ -7,10 +7,10 @@ import numpy as np
 
 from descend.data.block import Block, Point
 from descend.losses.loss_term import LossTerm
-from descend.modelling.design.summary import fractions
 from descend.modelling.inference.curvature import Window, expected, row_slopes
 from descend.modelling.predictor import if_finite
 from descend.numerics import maths
+from descend.numerics.rounding import fractions
 from descend.problems.linear import LinearProblem
 
 # Below this, intervals that take the dispersion for 1 still cover 93%.
