@@ -16,7 +16,7 @@ from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.tables.source import Source
 from descend.files.tables.spelling import ColumnFormat
-from descend.files.tables.table import Keys, Table, read_columns
+from descend.files.tables.table import Keys, Table, for_columns, read_columns
 from descend.files.wording import Faults
 from descend.modelling import labels
 from descend.modelling.design.describing import describe_choices
@@ -119,7 +119,8 @@ def summaries_of(table: Table, recipe: Recipe) -> dict[str, Summary]:
     sampled = {
         term.column for term in recipe.terms if term.smooth or (term.kind and term.kind.needs_quantiles)
     }
-    return {name: summarise(own, name in sampled, weights) for name, own in table.columns.items()}
+    columns, rows = table.columns, len(table.places)
+    return for_columns(lambda name: summarise(columns[name], name in sampled, weights), columns, rows)
 
 
 def learn_table(path: Path | str, summaries: dict[str, Summary], recipe: Recipe, setup: Setup) -> Learnt:

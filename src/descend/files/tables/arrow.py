@@ -5,6 +5,7 @@ longer than reading most tables. So arrays cross here as buffers.
 """
 
 import functools
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -178,6 +179,8 @@ def matching(texts: list[str], pattern: str) -> np.ndarray:
 
 def ranks_of(texts: list[str]) -> np.ndarray:
     """Each text's position among the different ones, in order."""
+    if all(map(operator.lt, texts, texts[1:])):  # as a frame's levels mostly are
+        return np.arange(len(texts))
     return _view(pc.rank(_large(texts), tiebreaker="dense"), np.int64) - 1
 
 

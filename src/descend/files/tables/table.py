@@ -1,8 +1,8 @@
 """A source's columns in memory, with their cells understood."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from descend.files.tables.spelling import DATE, DURATION, ColumnFormat, Locale, 
 from descend.files.wording import Faults, counted
 from descend.kernels.threads import parallel_map
 
+T = TypeVar("T")
 Keys = Mapping[str, np.ndarray]  # for each option that ties rows together, a number for each row
 KINDS = {DATE: "dates", DURATION: "durations"}
 # Shorter columns are read sooner than a thread wakes.
@@ -138,5 +139,9 @@ def read_columns(
         values = np.where(np.isin(numbers.values, marks), np.nan, numbers.values) if marks else numbers.values
         return Column(values, numbers.unit, format=form)
 
-    columns = parallel_map(read, wanted) if len(source.places) > LONG_COLUMN else map(read, wanted)
-    return Table(dict(zip(wanted, columns, strict=True)), source.places)
+    return Table(for_columns(read, wanted, len(source.places)), source.places)
+
+
+def for_columns(function: Callable[[str], T], names: Collection[str], rows: int) -> dict[str, T]:
+    results = parallel_map(function, names) if rows > LONG_COLUMN else map(function, names)
+    return dict(zip(names, results, strict=True))
