@@ -88,6 +88,11 @@ def matched_pairs(rng):
     return {"pair": pair, "x": x, "y": rng.logistic(1.5 * x + 2 * rng.normal(size=100)[pair]) > 0}
 
 
+def small_groups(rng):
+    group, x = np.repeat(np.arange(200), 5), rng.normal(size=1000)
+    return {"group": group, "x": x, "y": rng.logistic(x + 1.5 * rng.normal(size=200)[group]) > 0}
+
+
 BINOMIAL = {"loss": "binomial", "exposure": "n"}
 COVERED = {
     "a precise slope": (lambda rng: linear(rng, 30, noise=0.05), 2, {}),
@@ -176,3 +181,13 @@ def test_the_test_of_a_curve_holds_its_level_and_finds_a_wave():
         return np.mean([descend.fit(table, spline="x").test("x").p_value < 0.05 for table in tables])
 
     assert 0.02 < rejections(0, 300) < 0.08 and rejections(0.7, 20) > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:.*no finite|.*left out")
+@pytest.mark.parametrize("kind", ["random", "absorb"])
+def test_intervals_allow_for_the_bias_from_small_groups(kind):
+    rng = np.random.default_rng(1)
+    summaries = [descend.fit(small_groups(rng), "y", **{kind: "group"}).summary() for _ in range(60)]
+    rows = pd.DataFrame(map(row_of_x, summaries))
+    assert np.mean(abs(rows.coef - 1) < 1.96 * rows.std_error) < 0.8
+    assert np.mean((rows.low < 1) & (rows.high > 1)) >= 0.92 and "stretched" in str(summaries[0])

@@ -279,6 +279,12 @@ def test_intervals_for_observations_are_those_of_statsmodels(intercept):
         ({"l2": 0.01, "unpenalised": "age"}, lambda model, rows: model.test("area"), "is shrunk"),
         ({"l2": 0.01, "unpenalised": "age"}, lambda model, rows: model.predict_interval(rows), "is shrunk"),
         ({"target": "area"}, lambda model, rows: model.predict_interval(rows), "one for each class"),
+        ({"absorb": "area"}, lambda model, rows: model.predict_interval(rows), "absorbed levels"),
+        (
+            {"cluster": "area", "spline": "age", "l2": 0},
+            lambda model, rows: model.test("age"),
+            "few clusters",
+        ),
         ({}, lambda model, rows: model.test("aera"), "did you mean 'area'"),
         ({}, lambda model, rows: model.predict_interval(rows, 95), "between 0 and 1"),
         ({}, lambda model, rows: model.predict_interval(rows, kind="new"), "'mean' or 'observation'"),

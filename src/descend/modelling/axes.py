@@ -13,6 +13,7 @@ from descend.files.tables.column import Column
 from descend.files.tables.spelling import DATE, value_text
 from descend.files.tables.table import Table
 from descend.files.wording import label_text, listing, natural_key
+from descend.modelling.design.absorbed import Absorbed
 from descend.modelling.design.bins import Bins
 from descend.modelling.design.categories import Categories, positions_among
 from descend.modelling.design.matrix import expanded, feature_matrix
@@ -106,7 +107,8 @@ def _of_categories(encoder: Categories, at: list[Any] | None, totals: np.ndarray
     cells = Column(np.full(len(known), np.nan), texts=known, codes=np.arange(len(known)))
     names = [level or MISSING_NAME for level in known]
     weights = _level_weights(encoder, cells, totals)
-    axis = Axis(encoder, names, cells, weights, np.zeros(encoder.features), "a typical level")
+    typical = "the average level" if isinstance(encoder, Absorbed) else "a typical level"
+    axis = Axis(encoder, names, cells, weights, np.zeros(encoder.features), typical)
     reference = encoder.baseline if encoder.reference is None else encoder.reference
     if reference is not None:
         baseline = cells.take(np.array([known.index(reference)]))

@@ -13,6 +13,7 @@ from descend.modelling.axes import Axis, axis_of
 from descend.modelling.design.interactions import Interaction
 from descend.modelling.design.table import TableDesign
 from descend.modelling.inference.covariance import Covariance, critical_value
+from descend.modelling.inference.terms import why_no_errors
 from descend.modelling.predictor import Predictor
 from descend.modelling.summary import aligned, figure, ratio
 from descend.report.charts import Chart
@@ -36,7 +37,7 @@ class Effects:
     model: Predictor
     axis: Axis
     margins: np.ndarray  # the change in each output's margin, in a row for each value
-    reach: np.ndarray  # of its interval, to either side
+    reach: np.ndarray  # from there to its interval's low and high end
     remarks: list[str]
 
     def to_dict(self) -> dict[str, list[Any]]:
@@ -66,7 +67,7 @@ class Effects:
         return printable("\n".join([table, *shown.remarks]))
 
     def _ends(self) -> list[np.ndarray]:
-        return [self.margins, self.margins - self.reach[:, None], self.margins + self.reach[:, None]]
+        return [self.margins, self.margins + self.reach[:, :1], self.margins + self.reach[:, 1:]]
 
     @np.errstate(over="ignore")
     def _scaled(self, margins: np.ndarray) -> np.ndarray:
@@ -167,5 +168,8 @@ def effects_of(
         # The variance of the mean makes up for that (Marra and Wood, 2012).
         errors = np.sqrt(errors**2 + model.inference.mean_variance)
     if np.isnan(errors).any():
-        remarks.append(str(covariance.refusal("intervals for some of these effects")))
-    return Effects(model, axis, margins, critical_value(degrees) * errors, remarks)
+        remarks.append(f"intervals are left out: {covariance.reason(why_no_errors(design))}")
+    stretch = np.sort([0 * errors, -covariance.biases(contrasts)], axis=0).T
+    return Effects(
+        model, axis, margins, stretch + np.outer(critical_value(degrees) * errors, [-1, 1]), remarks
+    )

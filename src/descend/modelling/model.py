@@ -17,7 +17,7 @@ from descend.modelling.design.table import TableDesign
 from descend.modelling.effects import Effects, effects_of
 from descend.modelling.inference.covariance import Covariance
 from descend.modelling.inference.intervals import prediction_interval
-from descend.modelling.inference.wald import WaldTest, wald_test
+from descend.modelling.inference.wald import WaldTest, column_test
 from descend.modelling.keywords import as_warnings
 from descend.modelling.model_file import read_model, save_model
 from descend.modelling.options import Notify, Reading
@@ -90,15 +90,7 @@ class Model(Predictor):
 
         A curve is tested in as many directions as it has effective degrees of freedom (Wood, 2013).
         """
-        position, design = position_of(self, column, pairs=True), self.preparation
-        assert isinstance(design, TableDesign)
-        origins = [*([] for _ in design.encoders), *design.interactions]
-        tested = [k == position or str(column) in pair for k, pair in enumerate(origins)]
-        features = np.flatnonzero(np.repeat(tested, np.diff(design.starts)))
-        covariance = Covariance(self, cov)
-        if str(column) in self.inference.unseen or not (found := wald_test(covariance, features)):
-            raise covariance.refusal(f"test of {column!r}")
-        return found
+        return column_test(Covariance(self, cov), position_of(self, column, pairs=True))
 
     def effects(self, column: str, at: Any = None) -> Effects:
         """A column's effects, as ratios to its baseline under a log or logit link, and else as differences.

@@ -131,6 +131,7 @@ def _decode_errors(found: Inference, coef: np.ndarray, members: dict[str, bytes]
         kinds = getattr(found, name)
         require(all(len(own) == side > 0 and coef.ndim == 1 for own in kinds.values()), name)
         require(set(kinds) <= set(ERROR_KINDS), name)
+    require(not found.biases or (len(found.biases) == side and coef.ndim == 1), "biases")
     if not found.inflation:
         return {}
     require(

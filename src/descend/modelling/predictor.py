@@ -58,6 +58,7 @@ class Inference:
     # Like `errors`: what few clusters multiply an error by. It is None where no interval may rest on it.
     inflation: dict[str, list[Annotated[float, Meta(ge=1)] | None]] = field(default_factory=dict)
     prior_precisions: list[Annotated[float, Meta(ge=0)]] = field(default_factory=list)  # of the covered
+    biases: list[float] = field(default_factory=list)  # of the covered, if intervals must allow for them
     edf: dict[str, float] = field(default_factory=dict)  # each curve's effective degrees of freedom
     mean_variance: Annotated[float, Meta(ge=0)] = 0.0  # of the mean margin, were all else known
     # For each column of random or shrunk levels, the variance of a new level's effect.

@@ -45,6 +45,7 @@ class ModelSummary:
         self.model, self.covariance = model, Covariance(model, cov)
         self._coef, self._curves = model.in_original_units(), curves_of(model.preparation)
         self._places = self.covariance.places(np.arange(self._coef.shape[1]))
+        self._biases = self.covariance.biases(model.preparation.to_original_units)
 
     def to_dict(self) -> dict[str, list[Any]]:
         """The columns `term`, `coef`, `std_error`, `low`, `high` and `p_value`, with NaN for what is unknown.
@@ -63,7 +64,7 @@ class ModelSummary:
         """Where an error is the larger of two, the correlations are the robust ones."""
         covariance, covered = self.covariance, self.covariance.covered
         if covariance.matrices is None:
-            raise covariance.refusal("covariance")
+            raise covariance.refusal("covariance", "none was saved")
         places = np.array([row.place for row in self.rows(baselines=False)], int)
         if len(places) > MOST_TERMS:
             raise ValueError(f"{len(places):,} terms are too many for a matrix; give their levels as random=")
@@ -83,7 +84,8 @@ class ModelSummary:
         degrees = self.covariance.degrees[place]
         reach = float(stdtrit(degrees, 0.975)) * error
         p_value = 2 * float(stdtr(degrees, -abs(row.coef) / error)) if error else math.nan
-        return row._replace(std_error=error, low=row.coef - reach, high=row.coef + reach, p_value=p_value)
+        low, high = sorted([row.coef, row.coef - float(self._biases[feature])])
+        return row._replace(std_error=error, low=low - reach, high=high + reach, p_value=p_value)
 
     def _output(self, output: int) -> str | None:
         return self.model.class_names[output] if self.model.coef.ndim == 2 else None
@@ -189,7 +191,9 @@ class ModelSummary:
             line += f", of {found.clusters:,} clusters"
         if kind == "larger" and self.model.loss.link != "identity":
             line += ", as the target is overdispersed or is no count"
-        if np.isfinite(degrees).all():
+        if self.model.variances:
+            line += "; t with Satterthwaite's degrees of freedom"
+        elif np.isfinite(degrees).all():
             line += f"; t with {round(degrees.max(), 1):,.15g} degrees of freedom"
         return line
 

@@ -54,13 +54,21 @@ class Covariance:
         places = np.searchsorted(self.covered, features)
         return np.where(np.append(self.covered, -1)[places] == features, places, -1)
 
-    def refusal(self, wanted: str) -> ValueError:
-        """For what this model cannot give, with the reasons that its summary prints."""
+    def biases(self, contrasts: sp.csr_array) -> np.ndarray:
+        """Of these contrasts. An interval is stretched to hold the one that is moved back so far."""
+        biases = self.model.inference.biases
+        return contrasts[:, self.covered] @ np.array(biases) if biases else np.zeros(contrasts.shape[0])
+
+    def refusal(self, wanted: str, otherwise: str) -> ValueError:
+        return ValueError(f"this model has no {wanted}: {self.reason(otherwise)}")
+
+    def reason(self, otherwise: str) -> str:
+        """Why something has no error, as the summary says; or else for the reason given."""
         found = self.model.inference
-        reasons = [remark for remark in found.remarks if remark.startswith(NO_ERRORS)]
         if found.errors and self.matrices is None:
-            reasons = ["an earlier version saved it, without the covariance, so fit it again"]
-        return ValueError(f"this model has no {wanted}: " + "; ".join(reasons or ["its terms are shrunk"]))
+            return "an earlier version saved it without the covariance, so fit it again"
+        reasons = [own.removeprefix(f"{NO_ERRORS}s: ") for own in found.remarks if own.startswith(NO_ERRORS)]
+        return "; ".join(reasons) or otherwise
 
     def errors(self, contrasts: sp.csr_array) -> Errors:
         """`contrasts` has a column for each feature, and then one for the intercept."""

@@ -8,12 +8,14 @@
 Weights are precisions: a row of weight w has the variance of a mean of w rows, and still counts as one.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from descend.linalg.hessian_operator import HessianOperator
+from descend.modelling.design.absorbed import Absorbed
 from descend.modelling.design.categories import Categories
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.words import Words
@@ -32,6 +34,10 @@ from descend.solve.result import Result, Status
 
 # In standard errors. The interval of a term that the shrinking of others moves further would miss too often.
 MOST_BIAS = 0.75
+# Likewise. Below this, the bias from noisy levels costs an interval under 3% of its coverage.
+SLIGHT_BIAS = 0.4
+# Over a random level's rows, about the share by which that bias is understated, as the levels' variance is.
+UNDERSTATED = 4
 # For each parameter. With more, leverages are too small to be worth their pass, and HC0 stands for HC3.
 MANY_ROWS = 1000
 # A shrunk term with more features is not covered: of its own covariance, only the diagonal is kept.
@@ -82,8 +88,8 @@ def infer(training: Training, result: Result, cross_validated: bool = False) -> 
     if training.absorption:
         dropped, absorbed = dropped | training.absorption.dropped, training.absorption.parameters
     # Cross-validation has scaled the strengths that REML chose.
-    edf = training.strengths.edf if training.strengths and not cross_validated else None
-    sandwich = Sandwich(problem, point, training.mass, window, dropped, covered, edf, absorbed)
+    strengths = None if cross_validated else training.strengths
+    sandwich = Sandwich(problem, point, training.mass, window, dropped, covered, strengths, absorbed)
     goodness = Goodness(problem, point, training.mass, sandwich.parameters, window)
     figures = Inference([], **goodness.figures(training.estimates_alpha), edf=_curves_edf(training, sandwich))
     if cross_validated:
@@ -173,6 +179,13 @@ def _with_errors(
         values = np.broadcast_to(np.where(left_out, np.nan, values), len(covered))
         return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
+    unseen = _level_priors(training)
+    biases = _incidental_biases(training, sandwich, unseen)
+    if (~withheld & (np.abs(contrasts @ biases) > SLIGHT_BIAS * usual)).any():
+        remarks.append(
+            "levels of few rows bias the estimates, so the intervals are stretched to allow for that"
+        )
+        figures = replace(figures, biases=biases.tolist())
     shares = _random_shares(training, sandwich)
     degrees = {name: _satterthwaite(own.degrees, *shares) for name, own in kinds.items()}
     figures = replace(
@@ -186,7 +199,7 @@ def _with_errors(
             np.append(sandwich.l2, 0.0)[covered] * sandwich.mass / (goodness.dispersion or 1.0)
         ).tolist(),
         mean_variance=if_finite(dispersion / sandwich.mass / sandwich.expected.mean_curvature) or 0.0,
-        unseen=_level_priors(training),
+        unseen=unseen,
     )
     covariances = {name: np.nan_to_num(own.covariances) for name, own in kinds.items()}
     others = np.delete(_estimated(training), covered[covered < training.design.features])
@@ -208,6 +221,21 @@ def _level_priors(training: Training) -> dict[str, float]:
         for encoder, first, last in zip(design.encoders, design.starts, design.starts[1:], strict=False)
         if isinstance(encoder, Categories) and (strengths.blocks[first:last] >= 0).all()
     }
+
+
+def _incidental_biases(training: Training, sandwich: Sandwich, shrunk: Collection[str]) -> np.ndarray:
+    """From absorbed levels, and the levels of these `shrunk` columns."""
+    design, link = training.design, training.problem.loss.link
+    multiples = np.zeros(design.features if isinstance(design, TableDesign) else 0)
+    if link != "identity" and isinstance(design, TableDesign):
+        for encoder, first, last in zip(design.encoders, design.starts, design.starts[1:], strict=False):
+            if encoder.column in shrunk:
+                multiples[first:last] = 1 + UNDERSTATED * encoder.features / training.prior.count
+            elif isinstance(encoder, Absorbed) and link == "logit":  # counts get next to none
+                multiples[first:last] = -1
+    if not multiples.any():
+        return np.zeros(len(sandwich.covered))
+    return np.nan_to_num(sandwich.incidental_bias(multiples))
 
 
 def _random_shares(training: Training, sandwich: Sandwich) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ from descend.files.wording import counted
 from descend.modelling.design.matrix import expanded
 from descend.modelling.design.table import TableDesign
 from descend.modelling.inference.covariance import Covariance, critical_value
+from descend.modelling.inference.terms import why_no_errors
 from descend.modelling.options import Notify
 from descend.modelling.predictor import Predictor
 from descend.modelling.reading import Prepared
@@ -29,7 +30,7 @@ def prediction_interval(
     intercept = np.full((X.shape[0], 1), float(model.intercept.any() or X.shape[1] in covariance.covered))
     errors, degrees = covariance.errors(sp.hstack([X, sp.csr_array(intercept)], "csr"))
     if np.isnan(errors).all():
-        raise covariance.refusal("intervals for these predictions")
+        raise covariance.refusal("intervals for these predictions", why_no_errors(model.preparation))
     if lacking := np.count_nonzero(np.isnan(errors)):
         notify(f"no interval for {counted(lacking, 'row')}, resting on a term that has no standard error")
     variances = errors**2 + _of_unseen_levels(model, X)

@@ -31,6 +31,7 @@ from descend.numerics import maths
 from descend.objective import LinearEvaluation, LinearObjective
 from descend.penalties.elastic_net import ElasticNet
 from descend.problems.linear import LinearProblem
+from descend.solve.reml import Strengths
 
 # Of an iterative solve. Errors are printed to four digits.
 ACCURACY = 1e-5
@@ -40,6 +41,8 @@ RIGID = 1e100
 MOST_LEVERAGE = 0.9
 # Of levels on the covered features. So many add 16 MB to a model.
 MOST_SLOPES = 2**21
+# In a logarithm or log odds, for the curvature's derivative.
+STEP = 1e-3
 
 
 def hessian_kind(objective: LinearObjective) -> type[Hessian]:
@@ -124,8 +127,8 @@ class Sandwich:
     """Covariances are of the covered coefficients as prepared. Each part is computed when first needed.
 
     `covered` is in rising order, with the data's width standing for the intercept. By default it has all.
-    The coefficients of the `dropped` features are taken to be 0, and any bounds are ignored. `edf` has
-    the features' effective degrees of freedom, if REML has found them already.
+    The coefficients of the `dropped` features are taken to be 0, and any bounds are ignored. If REML
+    chose the `strengths`, it has left their effective degrees of freedom, and perhaps the Hessian.
     """
 
     def __init__(
@@ -136,11 +139,11 @@ class Sandwich:
         window: Window | None,
         dropped: Any = False,
         covered: np.ndarray | None = None,
-        edf: np.ndarray | None = None,
+        strengths: Strengths | None = None,
         absorbed_parameters: int = 0,
     ) -> None:
         self.absorbed_parameters = absorbed_parameters
-        self.problem, self.point, self.mass, self._edf = problem, point, mass, edf
+        self.problem, self.point, self.mass, self._strengths = problem, point, mass, strengths
         self.covered = np.arange(problem.shape[-1]) if covered is None else covered
         self.l2 = np.where(dropped, RIGID, np.broadcast_to(problem.l2, problem.data.width))
         self.observed_loss, self._expected_loss = (
@@ -163,12 +166,17 @@ class Sandwich:
     def _inverse(self, loss: LossTerm) -> Inverse:
         problem, point = self.problem, self.point
         objective = LinearObjective(problem.data, loss, ElasticNet(self.l2), problem.intercept)
-        x = problem.from_theta(point.theta)
-        at = LinearEvaluation(x, 1.0, 0 * x, 1.0, point, loss)  # the objective only scales the gradient
-        curvature = (
-            1.0 if loss.quadratic else problem.data.total(Block.total_curvatures, loss, point, passes=0)
-        )
-        return Inverse(hessian_kind(objective)(objective, at), self.covered, np.float64(curvature))
+        hessian = self._strengths.hessian if self._strengths and loss.quadratic else None
+        if hessian is None or not (hessian.exact or isinstance(hessian, SchurHessian)):
+            x = problem.from_theta(point.theta)
+            at = LinearEvaluation(x, 1.0, 0 * x, 1.0, point, loss)  # the objective only scales the gradient
+            hessian = hessian_kind(objective)(objective, at)
+        elif not np.array_equal(objective.coefficients(hessian.ridge[0]), self.l2):
+            hessian.penalise(objective)
+        if loss.quadratic:
+            return Inverse(hessian, self.covered, 1.0)
+        curvature = problem.data.total(Block.total_curvatures, loss, point, passes=0)
+        return Inverse(hessian, self.covered, np.float64(curvature))
 
     @property
     def inverse_hessian(self) -> np.ndarray:
@@ -178,8 +186,8 @@ class Sandwich:
     def effective_degrees(self) -> np.ndarray:
         """Of freedom, for each coefficient: 1 where no penalty lowers it."""
         degrees = np.ones(self.problem.shape[-1])
-        if self._edf is not None:
-            degrees[: len(self.l2)] = self._edf
+        if self._strengths:
+            degrees[: len(self.l2)] = self._strengths.edf
         elif self.l2.any():
             degrees[: len(self.l2)] -= self.l2 * self.expected.diagonal
         return degrees
@@ -242,9 +250,25 @@ class Sandwich:
             rooted = inverse.columns[others] @ inverse.whitening
             variances, slopes = variances - np.vecdot(rooted, rooted), rooted @ inverse.whitening.T
         # Knowing all other coefficients leaves the least variance. An estimated diagonal may fall below it.
-        curvatures = self.problem.data.total(Block.hessian_moments, self._expected_loss, self.point)[0, 1]
-        variances = np.maximum(variances, 1 / (curvatures + l2)[others])
+        variances = np.maximum(variances, self._lone_variances[others])
         return np.column_stack([dispersion / self.mass * variances, slopes])
+
+    @cached_property
+    def _lone_variances(self) -> np.ndarray:
+        """Of each feature and the intercept, were all the others known."""
+        curvatures = self.problem.data.total(Block.hessian_moments, self._expected_loss, self.point)[0, 1]
+        return np.nan_to_num(1 / (curvatures + np.append(self.l2, np.inf)), posinf=0.0)
+
+    def incidental_bias(self, multiples: np.ndarray) -> np.ndarray:
+        """Of the covered coefficients, to first order, from the noise in levels of few rows.
+
+        Laplace's approximation would add half the log determinant of the levels' Hessian to the loss. This is
+        how far a fit of random levels lies from that one (Breslow and Lin, 1995). Absorbed levels give the
+        opposite (Fernández-Val, 2009). So `multiples` is about 1 or -1 for a level, and 0 for other features.
+        """
+        variances = np.append(multiples, 0.0) * self._lone_variances / self.mass
+        slope = self.problem.data.total(_determinant_slope, self._expected_loss, self.point, variances)
+        return slope @ self.expected.columns
 
     def bias(self, coef: np.ndarray) -> np.ndarray:
         """How far the penalty on these coefficients has moved the covered ones, if they are the truth."""
@@ -271,6 +295,12 @@ def _weighted_slopes(block: Block, loss: LossTerm, point: Point, leverage: Any) 
     variances = np.concatenate([np.vecdot(own, own) for _, own in products(block.matrix, len(block), root)])
     leverages = maths.to_numpy(block.curvatures(curved, point)) * variances + common
     return slopes / (1 - np.minimum(leverages, MOST_LEVERAGE))
+
+
+def _determinant_slope(block: Block, loss: LossTerm, point: Point, variances: np.ndarray) -> np.ndarray:
+    z = block.margins(point)
+    rise = (loss.curvature(block.y, z + STEP) - loss.curvature(block.y, z - STEP)) / (2 * STEP)
+    return block.matrix.transposed_times(block.weights * rise * block.matrix.times(variances) / 2)
 
 
 def _row_gram(

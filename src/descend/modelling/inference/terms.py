@@ -8,6 +8,7 @@ import numpy as np
 from descend.modelling.design.absorbed import Absorbed
 from descend.modelling.design.interactions import Interaction
 from descend.modelling.design.numeric import quantity_name
+from descend.modelling.design.random import Random
 from descend.modelling.design.splines import Spline
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.term import Encoder
@@ -37,7 +38,7 @@ def unlisted(design: Design) -> np.ndarray:
     """For each feature, whether it is a random or an absorbed level."""
     if not isinstance(design, TableDesign):
         return np.zeros(design.features, bool)
-    return np.repeat([not term.listed() for term in design.terms], np.diff(design.starts))
+    return np.repeat([isinstance(term, Absorbed | Random) for term in design.terms], np.diff(design.starts))
 
 
 def single_features(design: Design) -> np.ndarray:
@@ -54,6 +55,11 @@ def absorbed_spans(design: Design) -> dict[str, slice]:
         return {}
     spans = zip(design.encoders, itertools.starmap(slice, itertools.pairwise(design.starts)), strict=False)
     return {encoder.column: own for encoder, own in spans if isinstance(encoder, Absorbed)}
+
+
+def why_no_errors(design: Design) -> str:
+    """For features of which the summary says nothing."""
+    return "absorbed levels have no errors" if absorbed_spans(design) else "the data leave them unknown"
 
 
 def _name(encoder: Encoder) -> str:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from descend.modelling.design.table import TableDesign
 from descend.modelling.inference.covariance import Covariance
+from descend.modelling.inference.terms import curves_of
 
 # A curve's degrees of freedom are rounded up from this fraction on (Wood, 2013).
 ROUNDED_UP = 0.05
@@ -24,6 +26,24 @@ class WaldTest(NamedTuple):
     p_value: float
 
 
+def column_test(covariance: Covariance, position: int) -> WaldTest:
+    """Of the term at this position, and of any interactions that it is in."""
+    model, design = covariance.model, covariance.model.preparation
+    assert isinstance(design, TableDesign)
+    origins = [*((own.column,) for own in design.encoders), *design.interactions]
+    tested = [set(origins[position]) <= set(own) for own in origins]
+    features, wanted = np.flatnonzero(np.repeat(tested, np.diff(design.starts))), ":".join(origins[position])
+    curves = [feature for curve in curves_of(design).values() for feature in curve.features]
+    places = covariance.places(np.setdiff1d(features, curves))
+    if covariance.matrices is not None and np.append(model.inference.prior_precisions, 1.0)[places].any():
+        raise ValueError(f"this model has no test of {wanted!r}, which is shrunk, random or absorbed")
+    if not (found := wald_test(covariance, features)):
+        raise covariance.refusal(
+            f"test of {wanted!r}", "its covariance is singular, as with too few clusters"
+        )
+    return found
+
+
 @np.errstate(all="ignore")
 def wald_test(covariance: Covariance, features: np.ndarray) -> WaldTest | None:
     """None unless these features all have errors that can be trusted."""
@@ -38,13 +58,15 @@ def wald_test(covariance: Covariance, features: np.ndarray) -> WaldTest | None:
     statistics = [_squared_distance(estimates, inflated @ block @ inflated.T) for block in blocks]
     if not (np.isfinite(statistics).all() and np.einsum("kjj->kj", blocks).all()):
         return None
+    if covariance.kind == "cluster" and len(contrasts) >= (covariance.model.inference.clusters or 0):
+        return None
     statistic, df, degrees = min(statistics), len(contrasts), covariance.degrees[places].min()
     p_value = fdtrc(df, degrees, statistic / df) if degrees < math.inf else chdtrc(df, statistic)
     return WaldTest(statistic, df, float(p_value))
 
 
 def _squared_distance(estimates: np.ndarray, matrix: np.ndarray) -> float:
-    """From 0, under this covariance. NaN if that is singular, as with fewer clusters than terms."""
+    """From 0, under this covariance. NaN if that is singular."""
     errors = np.sqrt(matrix.diagonal())
     correlations = matrix / errors / errors[:, None]
     if not (len(errors) and np.isfinite(correlations).all()):
