@@ -23,7 +23,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from descend.certificate.correction import Correction
-from descend.certificate.dual_point import plain_dual
+from descend.certificate.dual_point import Derivative, plain_dual
 from descend.certificate.estimates import estimated_plain_gap
 from descend.certificate.shared_step import shared_step_dual
 from descend.linalg.costs import matrix_cost
@@ -107,8 +107,8 @@ class NewtonEngine(Engine):
         elif rounded := self._in_float32():
             x = yield from self._newton_steps(rounded, rounded.evaluate(x), smoothing)
         at = problem.evaluate(x, smoothing.loss)
-        if self.compiled and not self.defers:  # its steps end only once they have settled
-            self.bound.consider_plain(at)
+        if self.compiled:  # its steps end only once they have settled
+            self.consider(Derivative(problem.loss, at.loss, at.point), at, 0.0)
         else:
             self._try_plain_proof(at)
         yield self.report(self._unsmoothed(at), steps)
