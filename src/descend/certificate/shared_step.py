@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from descend.certificate.dual_point import Corrected, Derivative, DualPoint
-from descend.data.block import Block, by_row, row_means
+from descend.certificate.dual_point import DualPoint
+from descend.data.block import Block, Point, by_row, row_means
 from descend.data.meter import spend
+from descend.kernels.each_row import each_row
 from descend.linalg.hessian import Hessian
 from descend.numerics import maths
 from descend.numerics.maths import Values
@@ -19,12 +20,16 @@ from descend.objective import LinearEvaluation
 
 
 @dataclass(frozen=True, eq=False)
-class _SharedStep(Corrected):
+class _SharedStep(DualPoint):
+    start: Point
+    step: np.ndarray
+    formed_at: Point
+
     def _compute(self, block: Block) -> Values:
-        weighted = row_means(block.curvatures(self.smoothed, self.point))
+        weighted = row_means(block.curvatures(self.loss, self.formed_at))
         curvatures = weighted / maths.maximum(block.weights, 1e-300)
-        change = by_row(curvatures, block.matrix.times(self.step))
-        return self.loss.into_domain(block.y, self.base.values(block) + change)
+        u = each_row(self.loss, "derivative", block.y, block.margins(self.start))
+        return self.loss.into_domain(block.y, u + by_row(curvatures, block.matrix.times(self.step)))
 
 
 def shared_step_dual(
@@ -34,5 +39,4 @@ def shared_step_dual(
     objective = hessian.objective
     step = objective.point(hessian.shares * (point - at.x)).theta
     spend(1)  # for the margins of the step
-    plain = Derivative(objective.loss, at.loss, at.point)
-    return _SharedStep(objective.loss, plain, formed_at.loss, formed_at.point, step)
+    return _SharedStep(objective.loss, at.point, step, formed_at.point)
