@@ -40,8 +40,7 @@ def suits(problem: LinearProblem) -> bool:
 
 def repays(problem: LinearProblem, run: Run) -> bool:
     """The wait for the compiler. A path has many fits to share it."""
-    data = problem.data.in_memory
-    return bool(data and data.matrix.repays_compiling) or problem.batch or run.warm.on_path
+    return problem.local_data.matrix.repays_compiling or problem.batch or run.warm.on_path
 
 
 def steps(
@@ -71,8 +70,7 @@ class _Newton:
     """It works on a transposed copy of the centred columns, with the intercept's ones last."""
 
     def __init__(self, problem: LinearProblem, last_gain: float) -> None:
-        assert problem.data.in_memory
-        data, side = problem.data.in_memory, problem.shape[-1]
+        data, side = problem.local_data, problem.shape[-1]
         self.problem, self.rows, self.last_gain = problem, data.whole, last_gain
         self.centre = data.means[:-1] * problem.intercept
         self.columns = np.empty((side, data.rows))

@@ -173,8 +173,9 @@ class NewtonEngine(Engine):
     def _in_float32(self) -> LinearProblem | None:
         """The problem with sweeps in float32, if that would speed up the many steps of a sampled Hessian."""
         problem, loss = self.problem, self.problem.loss
-        plain = loss.compiled and not loss.quadratic and not loss.needs_smoothing and problem.penalty.smooth
-        if self.kind == "sampled" and plain and not self.run.watched and (data := problem.data.in_float32()):
+        plain = loss.compiled and not loss.needs_smoothing and problem.penalty.smooth
+        many_steps = self.kind == "sampled" and not self.curvature.constant
+        if many_steps and plain and not self.run.watched and (data := problem.data.in_float32()):
             return problem.changed(data=data)
         return None
 

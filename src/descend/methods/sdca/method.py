@@ -85,8 +85,7 @@ class SDCAEngine(Engine):
     def __init__(self, problem: LinearProblem, run: Run, patience: float = math.inf) -> None:
         """It gives up as soon as it expects to need more passes than `patience`."""
         super().__init__(problem, run)
-        assert problem.data.in_memory
-        self.data, run.method = problem.data.in_memory, SDCA()
+        self.data, run.method = problem.local_data, SDCA()
         # Most rows at a kink are set aside, so its epochs are short.
         self.patience = patience if problem.loss.smooth else 4 * patience
         self.rows = self.weighted = np.flatnonzero(self.data.whole.weights)

@@ -43,7 +43,6 @@ def _with_offset(block: Block, offset: np.ndarray) -> Block:
 def _around(problem: LinearProblem, point: Point, columns: np.ndarray) -> LinearProblem:
     """The problem in these coefficients alone, with the others and the intercept held as in `point`."""
     narrow = problem.on_columns(columns)
-    assert narrow.data.in_memory
-    own = narrow.data.in_memory.matrix.times(np.append(point.theta[columns], 0 * point.theta[-1:], axis=0))
+    own = narrow.local_data.matrix.times(np.append(point.theta[columns], 0 * point.theta[-1:], axis=0))
     margins = np.concatenate(problem.data.total(_margins, point, passes=0))
     return narrow.changed(data=narrow.data.mapped(_with_offset, margins - own), intercept=False)
