@@ -274,6 +274,8 @@ class NewtonEngine(Engine):
         """Whether a batch has one matrix from all rows, on which an active set can solve each problem."""
         hessian, penalty = self.curvature.hessian, self.problem.penalty
         assert hessian is not None
+        if self.problem.loss.straightens:
+            return False  # other problems' curvatures would push a row's u out of its domain
         separable = penalty.coordinates() is not None and not penalty.smooth
         return penalty.batch and separable and np.ndim(hessian.shares) > 0 and hessian.estimate.fraction == 1
 
