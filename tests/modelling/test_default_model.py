@@ -303,7 +303,7 @@ def test_a_point_with_every_level_keeps_its_margins_among_baselines(frame, rng):
     old, new = (read_training(frame, replace(setup, l2=l2), print, print) for l2 in (1, None))
     x = rng.normal(size=old.problem.shape)
     moved = with_baselines(x, new.design, new.shrinkage.exempt, True)
-    np.testing.assert_allclose(new.examples.X @ moved[:-1] + moved[-1], old.examples.X @ x[:-1] + x[-1])
+    np.testing.assert_allclose(new.problem.data.matrix.times(moved), old.problem.data.matrix.times(x))
 
 
 def test_a_run_under_another_name_is_left_out_unless_it_predicts(rng):

@@ -45,7 +45,6 @@ from descend.solve.result import Result
 @dataclass(frozen=True)
 class Training:
     problem: LinearProblem
-    examples: Examples | None  # None for data in parts
     held_out: Examples | None  # as `as_scored` gives them
     design: Design
     classes: np.ndarray | None
@@ -244,10 +243,8 @@ def read_training(
         if (held_rows := scored_rows(prepared, design, notify)) is None:
             raise ValueError(f"{prepared.data.places.path} has no targets to validate on")
     held_out = None if held_rows is None else as_scored(held_rows, loss, classes, design.multilabel, notify)
-    examples = None if learnt.pieces else replace(data, y=y)
     return Training(
         problem,
-        examples,
         held_out,
         design,
         classes,

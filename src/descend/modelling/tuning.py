@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from descend.modelling import splitting
 from descend.modelling.accumulators import loss_as_score
 from descend.modelling.model_view import path_chart
@@ -23,7 +21,6 @@ def tuned(
     training = (
         training.tuned()
     )  # the folds scale curves and random intercepts too, so they start at their best
-    assert training.examples is not None
     found = held_out(
         training.problem,
         STRENGTHS,
@@ -38,7 +35,7 @@ def tuned(
     chosen += " by the one-standard-error rule" * (job.cv_rule == "1se")
     ends = {found.strengths[0]: ", the strongest tried", found.strengths[-1]: ", the weakest tried"}
     # The loss adds up over a row's labels, and a score is their mean.
-    labels = np.size(training.examples.y[0])
+    labels = problem.data.outputs[0] if training.design.multilabel else 1
     name, score = loss_as_score(problem.loss, found.loss / labels)
     inform(f"cross-validation chose {chosen}{ends.get(found.strength, '')}: held-out {name} {score:.5g}")
     if found.uncertified:
