@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from scipy.special import expit
 
 import descend
+from descend.solve import reml
 
 ROWS = 500
 
@@ -105,6 +106,31 @@ def test_random_intercepts_are_tuned_whatever_the_other_terms_get(frame, options
     model = fit(frame, ["room"], **options)
     assert model.variances == pytest.approx(fit(frame, ["room"]).variances, rel=0.02)
     assert model.fit.status == "certified"
+
+
+def test_curves_beside_many_levels_are_those_of_one_dense_matrix(rng, monkeypatch):
+    room, (x, u) = rng.integers(600, size=1500), rng.uniform(size=(2, 1500))
+    frame = {
+        "room": room,
+        "x": x,
+        "u": u,
+        "y": np.sin(6 * x) + rng.normal(size=600)[room] + rng.normal(size=1500),
+    }
+    model = descend.fit(frame, random="room", spline=["x", "u"])
+    monkeypatch.setattr(reml, "schur_cost", lambda objective: np.inf)
+    assert model.variances == pytest.approx(descend.fit(frame, random="room", spline=["x", "u"]).variances)
+
+
+def test_probes_find_the_variances_of_thousands_of_crossed_levels(rng):
+    effects = {"a": rng.normal(size=2500), "b": rng.normal(0, 0.5, 2000), "c": np.zeros(300)}
+    frame = pd.DataFrame({name: rng.integers(len(own), size=20_000) for name, own in effects.items()})
+    frame["y"] = sum(own[frame[name]] for name, own in effects.items()) + rng.normal(size=20_000)
+    frame["y"] -= (frame.y - effects["a"][frame.a] - effects["b"][frame.b]).groupby(frame.c).transform("mean")
+    model, expected = (
+        descend.fit(frame, random=list(effects)),
+        {name: own.var() for name, own in effects.items()},
+    )
+    assert model.variances == pytest.approx(expected | {"residual": 1}, rel=0.06)
 
 
 def test_levels_that_say_nothing_are_named(frame, rng):

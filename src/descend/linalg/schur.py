@@ -18,6 +18,7 @@ from descend.data.block import Block
 from descend.data.block_matrix import InMemory
 from descend.data.categories import Categories
 from descend.data.dataset import LocalDataset, add
+from descend.data.matrix import MemoryMatrix
 from descend.data.meter import check_deadline, spend
 from descend.kernels import levels
 from descend.kernels.active_set import SMALLEST_PIVOT
@@ -90,7 +91,7 @@ class LevelSplit:
         check_deadline()
         edges, side, count = self.edges[cut[0] : cut[1] + 1], len(self.others), cut[1] - cut[0]
         chosen, width = self.order[edges[0] : edges[-1]], len(self.border) + -len(self.border) % LANES
-        part = self.matrix.take(chosen)
+        part = MemoryMatrix(self.matrix.take(chosen).rows, self.matrix.width)  # curves gain entries
         products, ends = _room(min(part.entries + len(chosen), count * side)), np.zeros(count + 1, np.int32)
         sums = Sums(np.zeros(side), aligned_zeros(side, width), len(self.linked))
         line = np.zeros(width), np.zeros(width, bool), np.empty(width + 1, np.uint64)

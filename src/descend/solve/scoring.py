@@ -26,6 +26,8 @@ from descend.solve.laplace import determinant_gradient
 LONGEST_STEP = 5.0
 # A block with fewer degrees of freedom, and still less signal, has a variance of 0.
 NO_DEGREES = 1e-4
+# Likewise where probes estimate them, times the root of its columns: so few are lost in the probes' error.
+NO_PROBED_DEGREES = 0.05
 # Times its own curvature, a ridge that holds a coefficient still.
 RIGID = 1e14
 MOST_STEPS = 50
@@ -66,6 +68,10 @@ class QuadraticModel:
             [hessian.uncentred(row) for row in hessian.factor.solve(hessian.centred_gradient(rhs))]
         )
 
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return self.by_block(np.ones(len(self.blocks)))
+
     def by_block(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.blocks + 1, np.where(self.held, 0.0, values))[1:]
 
@@ -101,9 +107,11 @@ class Estimate:
             self.noise = (squares + penalties.sum()) / self.residual_degrees
         self.signals = penalties / self.noise
 
-    @property
+    @cached_property
     def vanished(self) -> np.ndarray:
-        return np.maximum(self.degrees, self.signals) < NO_DEGREES
+        is_exact = getattr(self.model.hessian.factor, "exact_inverse", True)
+        fewest = NO_DEGREES + (not is_exact) * NO_PROBED_DEGREES * self.model.sizes**0.5
+        return np.maximum(self.degrees, self.signals) < fewest
 
     @cached_property
     def _responses(self) -> tuple[np.ndarray, np.ndarray]:
@@ -125,7 +133,7 @@ class Estimate:
         average = np.diag(self.signals) - pulls @ responses.T / self.noise
         information = average / np.outer(self._excess, self._excess)
         # The true diagonal is at least four times this, which stands in where w is 0 or rounding prevails.
-        least = self.degrees**2 / np.maximum(4 * self.model.by_block(np.ones(len(self.l2))), 1) + 1e-30
+        least = self.degrees**2 / np.maximum(4 * self.model.sizes, 1) + 1e-30
         np.fill_diagonal(information, np.maximum(information.diagonal(), least))
         return information
 
