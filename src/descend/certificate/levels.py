@@ -32,36 +32,32 @@ class LevelGraph:
     def __init__(
         self, split: LevelSplit, coded: Any, weights: np.ndarray, own: Elimination, counted: np.ndarray
     ) -> None:
-        (first, second), links = own.links.shape, own.links
         self.codes, values = coded
-        first_units, self.units = _units(split.codes, split.values, first), _units(self.codes, values, second)
+        links, ground = own.links, own.links.shape[1]
+        first_units, self.units = _units(split.codes, split.values, links.shape[0]), _units(*coded, ground)
         self.is_valid = bool(np.isfinite(first_units).all() and np.isfinite(self.units).all())
         if not self.is_valid:
             return
-        ground = first + second
-
-        def ends(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            a, b = split.codes[rows], self.codes[rows]
-            return np.where(a < 0, ground, a), np.where(b < 0, ground, first + b)
-
-        conductances = links.data / self.units[links.indices] / np.repeat(first_units, np.diff(links.indptr))
-        edges = np.pad(links.indptr, (0, second + 1), "edge")
-        graph = sp.csr_array((conductances, links.indices + first, edges), (ground + 1, ground + 1))
-        if len(lacking := np.flatnonzero((np.minimum(split.codes, self.codes) < 0) & (weights > 0))):
-            graph += sp.csr_array((weights[lacking], ends(lacking)), graph.shape)
+        if split.values is not None or values is not None:
+            links = sp.diags_array(1 / first_units) @ links @ sp.diags_array(1 / self.units)
+        # The ground becomes one more level of the second category.
+        first, second = split.codes, np.where(self.codes < 0, ground, self.codes)
+        links = sp.csr_array((links.data, links.indices, links.indptr), (len(first_units), ground + 1))
+        if len(rows := np.flatnonzero((self.codes < 0) & (first >= 0) & (weights > 0))):
+            links = links + sp.csr_array((weights[rows], (first[rows], second[rows])), links.shape)
+        hubs, graph = _star_paths(links)
+        if len(rows := np.flatnonzero((first < 0) & (weights > 0))):
+            graph += sp.csr_array((weights[rows], (np.full(len(rows), ground), second[rows])), graph.shape)
         graph.data = 1 / graph.data
-        graph += graph.T
-        _, labels = connected_components(graph, connection="strong")  # the quickest, and here the same
+        labels = connected_components(graph, directed=False)[1]
         # A row that counts but has no weight is no edge, so it must not join two components.
-        self.is_valid = np.array_equal(
-            *(labels[end] for end in ends(np.flatnonzero(counted & (weights == 0))))
-        )
+        rows = np.flatnonzero(counted & (weights == 0))
+        self.is_valid = np.array_equal(labels[np.append(hubs, ground)[first[rows]]], labels[second[rows]])
         # Each component's root is the ground, or else its heaviest level.
-        by_weight = first + np.argsort(np.append(-own.squares[:second] / self.units**2, -np.inf))
-        found, places = np.unique(labels[by_weight], return_index=True)
-        self.roots = by_weight[places][np.searchsorted(found, labels[first:ground])] - first
-        paths = dijkstra(graph, indices=by_weight[places], min_only=True)
-        self.resistances = paths[first:ground]
+        by_weight = np.argsort(np.append(-own.squares[:ground] / self.units**2, -np.inf))
+        roots = by_weight[np.unique(labels[by_weight], return_index=True)[1]]
+        self.roots = roots[labels[:-1]]
+        self.resistances = dijkstra(graph, directed=False, indices=roots, min_only=True)[:-1]
 
     def whole_fit(self, fit: np.ndarray) -> np.ndarray:
         """For each row, the whole number nearest to what these coefficients add there, beyond its root's."""
@@ -160,11 +156,15 @@ class LevelBasis:
         )
 
     def _add_exactly(self, multiples: np.ndarray) -> bool:
-        matrix, used = self.split.matrix, self.split.border[multiples.any(axis=0)]
-        if not len(used := used[used < matrix.width]):
-            return True
-        values = matrix.take_columns(used).take(self.rows).to_array().data
-        largest = np.abs(values).max(initial=1.0) * np.abs(multiples).sum(axis=1).max()
+        matrix, used = self.split.matrix, np.zeros(self.split.matrix.width + 1, bool)
+        used[self.split.border] = multiples.any(axis=0)
+        for own in matrix.categories():
+            if used[own].any() and matrix.codes(own)[1] is None:
+                used[own] = False  # they hold only 0 and 1
+        columns, values = np.flatnonzero(used[:-1]), np.ones(1)
+        if len(columns):
+            values = matrix.take_columns(columns).take(self.rows).to_array().data
+        largest = np.abs(values).max(initial=1.0) * np.abs(multiples).sum(axis=1).max(initial=0.0)
         return np.array_equal(values, np.rint(values)) and largest < 2.0**52
 
     def _in_span_of_levels(self, multiples: np.ndarray) -> bool:
@@ -188,6 +188,22 @@ class LevelBasis:
         return bool(np.isfinite(_units(self.split.codes, self.split.values, len(self.own.reciprocals))).all())
 
 
+def _star_paths(links: sp.csr_array) -> tuple[np.ndarray, sp.csr_array]:
+    """For each row, the column of its largest conductance; and the graph of paths from there to its others.
+
+    Paths through different rows share no edge, so their conductances add.
+    """
+    lengths, side = np.diff(links.indptr), links.shape[1]
+    largest, hubs = np.zeros(len(lengths)), np.zeros(len(lengths), links.indices.dtype)
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    np.maximum.at(largest, rows, links.data)
+    is_largest = links.data == largest[rows]
+    hubs[rows[is_largest]] = links.indices[is_largest]
+    others = np.flatnonzero(links.indices != hubs[rows])
+    in_series = 1 / (1 / links.data[others] + 1 / largest[rows[others]])
+    return hubs, sp.csr_array((in_series, (hubs[rows[others]], links.indices[others])), (side, side))
+
+
 def rounding_sizes(own: Elimination, rows: int) -> np.ndarray:
     """For the border's `ColumnBasis`. Equal terms round alike, so sums are allowed their worst error."""
     return own.sizes * max(1.0, rows * EPSILON / 2 / SMALLEST_EIGENVALUE)
@@ -209,7 +225,9 @@ def _units(codes: np.ndarray, values: np.ndarray | None, count: int) -> np.ndarr
 
 def alike(codes: np.ndarray, values: np.ndarray) -> bool:
     """Whether rows of the same level have the same value, which is 0 in those without a level."""
-    one_of_each = np.zeros(codes.max(initial=0) + 2)
+    if values.min() == values.max() and codes.min() >= 0:
+        return True
+    one_of_each, codes = np.zeros(codes.max() + 2), codes.astype(np.intp)
     one_of_each[codes] = values
     one_of_each[-1] = 0.0
     return np.array_equal(one_of_each[codes], values)

@@ -61,6 +61,7 @@ class Hessian:
     reusable = False  # it can take another penalty, and so serve the next fit on these rows
     omits_coupling = False  # of the outputs, which secant pairs then have to learn
     solves_closely = False  # it is not exact, but many digits of a solve cost few products
+    solves_by_products = False  # so that a second solve, to rescale it for BFGS, costs too much
     has_basis_products = False  # `on_basis` works
     shares: Any = 1.0  # or a column with a factor for each output, where one matrix stands for them all
     most_products = 2000  # that one Newton step may spend on `times`

@@ -66,13 +66,16 @@ class SecantPairs:
         inverse[..., :, place] = -_times(inverse, _times(steps, changes[..., place, :]))
         inverse[..., place, place] = 1.0
 
-    def solve(self, gradient: np.ndarray, precondition: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def solve(
+        self, gradient: np.ndarray, precondition: Callable[[np.ndarray], np.ndarray], rescales: bool = True
+    ) -> np.ndarray:
         """The inverse Hessian times a gradient. `precondition` applies a first guess at that inverse."""
         if not self._added:
             return precondition(gradient)
         steps, changes, inverse = self._filled()
         weights = _times(inverse, _times(steps, gradient))
-        direction = self._scale(precondition) * precondition(gradient - _times(changes.mT, weights))
+        scale = self._scale(precondition) if rescales else 1.0
+        direction = scale * precondition(gradient - _times(changes.mT, weights))
         return direction + _times(steps.mT, _times(inverse.mT, weights - _times(changes, direction)))
 
     def _filled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

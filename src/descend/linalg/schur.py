@@ -32,8 +32,8 @@ from descend.linalg.sparse_complement import Gram, SparseComplement
 from descend.numerics.rounding import sum_error
 from descend.objective import LinearEvaluation
 
-# Of iterative solves: in full, and for a Hessian that the next step will outdate.
-ACCURACY, ROUGH = 1e-12, 1e-3
+# Of iterative solves: for a proof or a one-step fit, for standard errors, and for one of many Newton steps.
+ACCURACY, CLOSE, ROUGH = 1e-12, 1e-7, 1e-3
 ENTRY_WORK = 20  # of eliminating, in multiply-adds
 PROBES = 32  # for the diagonal of a sparse inverse. A sum over 1,000 levels is then good to about 0.5%
 
@@ -217,6 +217,7 @@ class SchurHessian(Hessian):
         assert data and plan
         spend(1)
         self.centre, self.split = 0 * self.centre, LevelSplit.of(data, plan, objective.intercept)
+        self.solves_by_products = len(plan) > 1
         self.curvatures = np.concatenate(data.total(Block.listed_curvatures, at.loss, at.point, passes=0))
         self.lacking = np.zeros(objective.shape)  # to the floor, in columns that hardly any row curves
         if not at.loss.quadratic:

@@ -17,7 +17,7 @@ from scipy.sparse.linalg import splu
 from descend.data.meter import check_deadline
 from descend.kernels import levels
 from descend.kernels.lanes import LANES, aligned_zeros
-from descend.kernels.threads import parallel_map, shares
+from descend.kernels.threads import parallel_map, useful_threads
 from descend.linalg.conjugate_gradients import conjugate_gradients
 
 # As shares of a level's own square. They keep the matrix definite where levels repeat each other, and the
@@ -49,11 +49,19 @@ class Gram(NamedTuple):
         gram = sp.csr_array(self.rows.T @ (sp.diags_array(self.weights) @ self.rows))
         return gram - sp.diags_array(gram.diagonal()) + sp.diags_array(diagonal)
 
-    def times(self, columns: np.ndarray, cut: tuple[int, int]) -> np.ndarray:
-        """Of these rows alone."""
+    def by_length(self) -> "Gram":
+        """Rows of changing lengths would cost a mispredicted branch each."""
+        order = np.argsort(np.minimum(np.diff(self.rows.indptr), 255).astype(np.uint8), kind="stable")
+        return Gram(self.rows[order], self.weights[order])
+
+    def times(self, columns: np.ndarray, share: int, count: int) -> np.ndarray:
+        """Of one share of the rows alone."""
         rows, out = self.rows, aligned_zeros(*columns.shape)
-        entries, edges = levels.Entries(rows.indices, rows.data), rows.indptr[cut[0] : cut[1] + 1]
-        levels.add_gram_times(entries, edges, self.weights[slice(*cut)], columns, out)
+        first, last = rows.indptr.searchsorted(
+            np.array([share, share + 1], rows.indptr.dtype) * (rows.nnz // count + 1)
+        )
+        entries, edges = levels.Entries(rows.indices, rows.data), rows.indptr[first : last + 1]
+        levels.add_gram_times(entries, edges, self.weights[first:last], columns, out)
         return out
 
 
@@ -66,7 +74,7 @@ class SparseComplement:
 
     def __init__(self, squares: np.ndarray, crossed: Gram | None, eliminated: Gram, accuracy: float) -> None:
         self.squares, self.accuracy = np.where(squares > 0, squares, 1.0), accuracy
-        self.terms = [eliminated, crossed] if crossed else [eliminated]
+        self.terms = [eliminated.by_length(), *filter(None, [crossed])]
         self.entries = sum(term.rows.nnz for term in self.terms)
         self.rest = np.maximum(squares - crossed.diagonal(), 0.0) if crossed else squares
         self.diagonal = np.maximum(self.squares + eliminated.diagonal(), 0.0)
@@ -91,10 +99,13 @@ class SparseComplement:
         count, product = len(vectors), self.rest * vectors
         columns = aligned_zeros(len(self.rest), count + -count % LANES)
         columns[:, :count] = vectors.T
-        for term in self.terms:
-            cuts = shares(len(term.weights), term.rows.nnz * columns.shape[1] / 4)
-            for part in parallel_map(functools.partial(term.times, columns), cuts):
-                product += part[:, :count].T
+        threads = useful_threads(self.entries * columns.shape[1] / 2)
+
+        def share(number: int) -> Any:
+            return sum(term.times(columns, number, threads)[:, :count] for term in self.terms)
+
+        for part in parallel_map(share, range(threads)):
+            product += part.T
         return product
 
     def first_solve(self, rhs: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.wording import counted, listing
 from descend.linalg.costs import schur_plan
-from descend.linalg.schur import LevelSplit
+from descend.linalg.schur import ACCURACY, CLOSE, LevelSplit
 from descend.losses.loss_term import LossTerm
 from descend.modelling.design.table import TableDesign
 from descend.modelling.estimability import ordered_factor
@@ -31,6 +31,7 @@ from descend.solve.result import Result
 CERTAIN = 25.0
 # Times the rounding that a proof allows for, so that what is not swallowed can be proved.
 SWALLOWED = 10
+FIRST_LOOK = 20_000  # rows, which mostly show that an effect is not nested
 
 
 class _Effect(NamedTuple):
@@ -97,7 +98,8 @@ class Absorption:
     def examine(self, problem: LinearProblem, free: np.ndarray) -> None:
         """Find the `free` features that the effects and earlier ones repeat. `problem` has no penalty."""
         columns, problem = np.flatnonzero(free | self.features), problem.presolved
-        self._is_counted = problem.local_data.whole.weights > 0
+        whole = problem.local_data.whole
+        self._counted = slice(None) if whole.all_weighted else whole.weights > 0
         if len(columns) < len(free):
             problem = problem.on_columns(columns)
         effects = sorted(self.effects, key=lambda own: own.features.start - own.features.stop)
@@ -106,7 +108,8 @@ class Absorption:
             self.parameters = self._rank(effects)
             return
         split = LevelSplit.of(data, plan, problem.intercept)
-        own = split.eliminated(data.whole.weights, np.zeros(problem.shape))
+        accuracy = ACCURACY if problem.loss.quadratic else CLOSE  # least squares goes on to use it
+        own = split.eliminated(data.whole.weights, np.zeros(problem.shape), accuracy)
         sizes = rounding_sizes(own, data.rows)
         is_term = ~np.append(self.features[columns], True)[split.border]
         basis = ColumnBasis(own.complement, np.flatnonzero(~is_term), sizes)
@@ -123,15 +126,19 @@ class Absorption:
 
         Each loses a level for each connected component of its graph with an earlier one.
         """
-        codes = [own.codes[self._is_counted] for own in effects]
+        codes = [own.codes[self._counted] for own in effects]
         levels = sum(np.count_nonzero(np.bincount(own)) for own in codes)
         repeats = (max(_components(earlier, codes[k]) for earlier in codes[:k]) for k in range(1, len(codes)))
         return int(levels - sum(repeats))
 
     def nested_parameters(self, keys: Sequence[np.ndarray]) -> int:
         """Of the effects whose levels each lie in one cluster, beside the constant. They cost no freedom."""
-        rows = slice(None) if self._is_counted.all() else self._is_counted
-        nested = [own for own in self.effects if any(alike(own.codes[rows], key[rows]) for key in keys)]
+        nested = self.effects
+        for rows in (slice(FIRST_LOOK), slice(None)):
+            pairs = [key[self._counted][rows] for key in keys]
+            nested = [
+                own for own in nested if any(alike(own.codes[self._counted][rows], key) for key in pairs)
+            ]
         return max(min(self._rank(nested), self.parameters) - 1, 0)
 
     def completed(self, problem: LinearProblem, result: Result) -> Result:
@@ -181,7 +188,9 @@ def _with_codes(X: np.ndarray | ColumnBlocks, spans: list[slice]) -> ColumnBlock
 def _components(first: np.ndarray, second: np.ndarray) -> int:
     """Of the graph whose edges are the rows."""
     is_new = np.append(True, (first[1:] != first[:-1]) | (second[1:] != second[:-1]))  # panels repeat edges
-    first, second = first[is_new], second[is_new] + (first.max() + np.intp(1))
-    side = second.max() + 1
-    labels = connected_components(sp.csr_array((np.ones(len(first)), (first, second)), (side, side)))[1]
-    return int(np.count_nonzero(np.bincount(labels) > 1))
+    first, second = (own[np.flatnonzero(is_new)] for own in (first, second))
+    # Each level of the first is merged into one of its neighbours.
+    hubs, side = np.empty(first.max() + 1, second.dtype), int(second.max()) + 1
+    hubs[first] = second
+    graph = sp.csr_array((np.ones(len(first)), (hubs[first], second)), (side, side))
+    return int(connected_components(graph)[0] - np.count_nonzero(np.bincount(second) == 0))

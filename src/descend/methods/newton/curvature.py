@@ -217,7 +217,9 @@ class Curvature:
         if not self.objective.penalty.smooth:
             return newton_point(hessian, at, accuracy, self.tol)
         step = self.pairs.solve(
-            hessian.centred_gradient(at.gradient), lambda rhs: hessian.solve(rhs, accuracy)
+            hessian.centred_gradient(at.gradient),
+            lambda rhs: hessian.solve(rhs, accuracy),
+            rescales=not hessian.solves_by_products,
         )
         return at.x - hessian.uncentred(step)
 
