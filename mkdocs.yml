@@ -13,6 +13,7 @@ nav:
       - command-line.md
       - models.md
       - reading.md
+      - fixed-effects.md
       - pricing.md
       - tables.md
       - estimators.md
