@@ -11,11 +11,13 @@ import subprocess
 import sys
 import tempfile
 import timeit
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
 
 import descend
 
@@ -36,7 +38,7 @@ class Case(NamedTuple):
     call: str
 
 
-def crossed(rng, **levels):
+def crossed(rng: Generator, **levels: np.ndarray) -> pd.DataFrame:
     """A table with these categories, whose effects are in both x and y."""
     effects = sum(rng.normal(size=codes.max() + 1)[codes] for codes in levels.values())
     x = effects / 2 + rng.normal(size=len(effects))
@@ -46,7 +48,7 @@ def crossed(rng, **levels):
     return pd.DataFrame({"y": x + effects + rng.normal(size=len(x)), "x": x, **columns})
 
 
-def careers(rng, reach):
+def careers(rng: Generator, reach: int) -> Case:
     """100,000 workers over ten years. Every fifth year or so, each moves to a firm at most `reach` away."""
     steps = np.where(rng.random((100_000, 10)) < 0.2, rng.integers(-reach, reach + 1, (100_000, 10)), 0)
     steps[:, 0] = rng.integers(5000, size=100_000)
@@ -56,13 +58,13 @@ def careers(rng, reach):
     return Case(table, {"absorb": ["worker", "firm", "year"], "cluster": "worker"}, "fixest", call)
 
 
-def ratings(rng):
+def ratings(rng: Generator) -> Case:
     table = crossed(rng, student=rng.integers(3000, size=70_000), lecturer=rng.integers(1000, size=70_000))
     call = "lmer(y ~ x + (1 | student) + (1 | lecturer), d)"
     return Case(table, {"random": ["student", "lecturer"]}, "lme4", call)
 
 
-def curves(rng):
+def curves(rng: Generator) -> Case:
     x, a, b = rng.normal(size=(3, 500_000)).round(2)
     table = pd.DataFrame(
         {"y": rng.poisson(np.exp(x / 5 + np.sin(2 * a) / 2 - abs(b))), "x": x, "a": a, "b": b}
@@ -79,15 +81,15 @@ CASES = {
 }
 
 
-def ours(case):
-    def summary():
+def ours(case: Case) -> Iterable[float]:
+    def summary() -> dict:
         return descend.fit(case.table, target="y", **case.options).summary().to_dict()
 
     row = pd.DataFrame(summary()).set_index("term").loc["x"]
     return min(timeit.repeat(summary, number=1, repeat=3)), row.coef, row.std_error
 
 
-def theirs(case):
+def theirs(case: Case) -> Iterable[float]:
     with tempfile.TemporaryDirectory() as folder:
         script, table = Path(folder, "fit.R"), Path(folder, "table.csv")
         script.write_text(
@@ -97,7 +99,7 @@ def theirs(case):
         return map(float, subprocess.check_output(["Rscript", script, table], text=True).split())
 
 
-def main():
+def main() -> None:
     print("| Case | Library | Seconds | Coefficient | Standard error |\n|---|---|---|---|---|")
     for name in sys.argv[1:] or CASES:
         case = CASES[name](np.random.default_rng(0))

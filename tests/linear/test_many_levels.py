@@ -67,6 +67,8 @@ def dense_optimum(case):
         step = basis @ np.linalg.solve(
             basis.T * curvatures @ basis, basis.T @ (weights * loss.derivative(y, z))
         )
+        if (weights * loss.derivative(y, z)) @ step < 1e-17:
+            break
         with np.errstate(all="ignore"):
             z = min(
                 (z - step / 2**k for k in range(30)),

@@ -90,7 +90,9 @@ class LevelBasis:
             self.border.well_conditioned and own.reciprocals[unweighted[unweighted >= 0]].all()
         )
         self._codes = [(split.codes, split.values), *map(split.matrix.codes, split.categories[1:])]
-        self._noise = (ROUNDINGS * EPSILON) ** 2 * terms @ (terms / np.where(weights > 0, weights, np.inf))
+        self._noise = (ROUNDINGS * EPSILON) ** 2 * (
+            terms @ np.divide(terms, weights, out=np.zeros(len(terms)), where=weights > 0)
+        )
         self.graph = LevelGraph(split, self._codes[1], weights, own, counted) if own.sparse else None
         if self.graph and self.well_conditioned:
             self.well_conditioned = self.graph.is_valid and self._feedback() < 1 / 4
@@ -170,9 +172,11 @@ class LevelBasis:
     def _in_span_of_levels(self, multiples: np.ndarray) -> bool:
         """Whether this combination of the border is one value for each level, or a sum of two whole ones."""
         split, graph, rows = self.split, self.graph, self.rows
-        theta = np.zeros(split.matrix.width + 1)
+        theta, first = np.zeros(split.matrix.width + 1), split.codes[rows]
         theta[split.border] = multiples
-        values, first = split.matrix.times(theta)[rows], split.codes[rows]
+        values = (
+            split.matrix.times(theta)[rows] if theta[:-1].any() else np.broadcast_to(theta[-1], len(first))
+        )
         if not values.any() or (self._has_indicators and alike(first, values)):
             return True
         if graph is None:

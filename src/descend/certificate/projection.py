@@ -66,6 +66,8 @@ class _Slack:
 
     def values(self, block: Block) -> Values:
         u = self.dual.values(block)
+        if self.dual.loss.quadratic:
+            return by_row(block.weights > 0, maths.like(u, np.asarray(self.usual)) + 0 * u)
         slack = self.dual.loss.slack(block.y, u, maths.like(u, np.asarray(self.usual)))
         return by_row(block.weights > 0, slack)
 
@@ -182,7 +184,12 @@ class Projection:
         else:
             split = LevelSplit(data.matrix.take_columns(self.columns), self.levels, objective.intercept)
         terms = self._terms(self.slack.dual)
-        for k, weights in enumerate(np.hstack(data.total(_listed_weights, self.slack))):
+        each = (
+            [data.whole.weights]
+            if objective.loss.quadratic
+            else np.hstack(data.total(_listed_weights, self.slack))
+        )
+        for k, weights in enumerate(each):
             counted = np.concatenate(data.total(_Counted(self.slack, k).listed, passes=0))
             basis = LevelBasis(split, weights, self.scale[: self.side], counted, terms[k])
             if not (basis.well_conditioned and basis.relations_hold()):
@@ -250,12 +257,17 @@ class Projection:
         steps = np.array([basis.bound(r) for basis, r in zip(self.bases, residuals, strict=True)])
         steps /= self._factors
         energy = np.vecdot(steps, residuals)
-        longest = steps.reshape(-1, self.side).max(axis=0) * self.scale[: self.side]
-        steepness, squares, moves = objective.data.total(
-            _reach, self.slack, self.dual, objective.point(x), self.standard[0], longest, longest_row
-        )
-        if not np.max(moves) <= LONGEST_MOVE:
-            return None
+        data, point = objective.data, objective.point(x)
+        if objective.loss.quadratic:  # its domain has no end, and a row's gap is half its misfit squared
+            usual, misfits = self.slack.usual, data.total(_misfits, self.dual, point)
+            steepness = (np.sqrt(usual * misfits) + usual * np.sqrt(energy) / 2) ** 2
+            squares = np.max(usual) * data.squares
+        else:
+            longest = steps.reshape(-1, self.side).max(axis=0) * self.scale[: self.side]
+            given = self.slack, self.dual, point, self.standard[0], longest, longest_row
+            steepness, squares, moves = data.total(_reach, *given)
+            if not np.max(moves) <= LONGEST_MOVE:
+                return None
         # Both by Cauchy-Schwarz in the metric of the slack.
         drift, outputs = np.sqrt(np.outer(energy, squares[:-1])), objective.data.outputs
         if objective.loss.per_class:
@@ -297,7 +309,8 @@ def _listed_weights(block: Block, slack: _Slack) -> list[np.ndarray]:
 
 
 def _listed_terms(block: Block, dual: DualPoint) -> list[np.ndarray]:
-    return [abs(by_row(block.weights, dual.values(block))).reshape(len(block), -1).T]
+    terms = by_row(block.weights, dual.values(block))
+    return [np.abs(terms, out=terms).reshape(len(block), -1).T]
 
 
 def _grams(block: Block, slack: _Slack, standard: Standardisation) -> tuple[np.ndarray, ...]:
@@ -306,6 +319,11 @@ def _grams(block: Block, slack: _Slack, standard: Standardisation) -> tuple[np.n
 
 def _correlations(block: Block, slack: _Slack) -> np.ndarray:
     return slack.matrix(block).transposed_times(by_row(-block.weights, slack.dual.values(block)))
+
+
+def _misfits(block: Block, dual: DualPoint, point: Point) -> Any:
+    misfits = dual.values(block) - dual.loss.derivative(block.y, block.margins(point))
+    return maths.weighted_sum(block.weights, misfits**2)
 
 
 def _reach(

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 
 from descend.data.block import Block
 from descend.data.block_matrix import InMemory
-from descend.data.categories import Categories
+from descend.data.categories import Categories, level_count
 from descend.data.dataset import LocalDataset, add
 from descend.data.matrix import MemoryMatrix
 from descend.data.meter import check_deadline, spend
@@ -53,15 +53,7 @@ class LevelSplit:
         self.places = np.full(matrix.width + 1, ELIMINATED, np.int32)
         self.places[self.others] = np.arange(len(self.others))
         self.codes, self.values = matrix.codes(self.levels)
-        # SciPy's change of format is a counting sort. Rows without a level come first.
-        rows, groups = len(matrix), len(columns[self.levels]) + 1
-        members = (
-            np.ones(rows, bool),
-            self.codes + 1,
-            np.arange(rows + 1, dtype=np.min_scalar_type(-rows - 1)),
-        )
-        by_level = sp.csc_array(members, (groups, rows)).tocsr()
-        self.order, self.edges = by_level.indices, by_level.indptr.astype(np.int64)
+        self.order, self.edges = _by_level(self.codes, level_count(categories[:1]))
         self._last: tuple[Any, Elimination] | None = None
 
     @classmethod
@@ -90,9 +82,10 @@ class LevelSplit:
     def _share(self, weights: np.ndarray, pivots: np.ndarray, cut: tuple[int, int]) -> tuple[Any, ...]:
         check_deadline()
         edges, side, count = self.edges[cut[0] : cut[1] + 1], len(self.others), cut[1] - cut[0]
-        chosen, width = self.order[edges[0] : edges[-1]], len(self.border) + -len(self.border) % LANES
+        chosen = slice(edges[0], edges[-1]) if self.order is None else self.order[edges[0] : edges[-1]]
+        width = len(self.border) + -len(self.border) % LANES
         part = MemoryMatrix(self.matrix.take(chosen).rows, self.matrix.width)  # curves gain entries
-        products, ends = _room(min(part.entries + len(chosen), count * side)), np.zeros(count + 1, np.int32)
+        products, ends = _room(min(part.entries + len(part), count * side)), np.zeros(count + 1, np.int32)
         sums = Sums(np.zeros(side), aligned_zeros(side, width), len(self.linked))
         line = np.zeros(width), np.zeros(width, bool), np.empty(width + 1, np.uint64)
         scratch = Scratch(np.zeros(side, np.uint64), _room(side), *line)
@@ -114,8 +107,18 @@ class LevelSplit:
         )
         entries = np.column_stack([np.ones(len(places)) if own is None else own for own in values])
         present = np.column_stack(codes) >= 0
-        edges = np.append(0, present.sum(axis=1).cumsum()).astype(self.order.dtype)
+        edges = np.append(0, present.sum(axis=1).cumsum()).astype(sp.get_index_dtype(maxval=present.size))
         return sp.csr_array((entries[present], places[present], edges), (len(places), len(self.linked)))
+
+
+def _by_level(codes: np.ndarray, count: int) -> tuple[np.ndarray | None, np.ndarray]:
+    """The rows' order, unless they are in it, and where each level starts. Rows without one come first."""
+    if np.all(codes[1:] >= codes[:-1]):
+        return None, codes.searchsorted(np.arange(-1, count + 1, dtype=codes.dtype))
+    rows = np.arange(len(codes) + 1, dtype=sp.get_index_dtype(maxval=len(codes)))
+    members = sp.csc_array((np.ones(len(codes), bool), codes + 1, rows), (count + 1, len(codes)))
+    members = members.tocsr()  # a counting sort
+    return members.indices, members.indptr.astype(np.intp)
 
 
 def _room(count: int) -> Entries:
@@ -218,9 +221,10 @@ class SchurHessian(Hessian):
         spend(1)
         self.centre, self.split = 0 * self.centre, LevelSplit.of(data, plan, objective.intercept)
         self.solves_by_products = len(plan) > 1
-        self.curvatures = np.concatenate(data.total(Block.listed_curvatures, at.loss, at.point, passes=0))
+        self.curvatures = data.whole.weights
         self.lacking = np.zeros(objective.shape)  # to the floor, in columns that hardly any row curves
         if not at.loss.quadratic:
+            self.curvatures = np.concatenate(data.total(Block.listed_curvatures, at.loss, at.point, passes=0))
             squares = data.total(Block.hessian_moments, at.loss, at.point, passes=0)[0, 1]
             self.lacking = np.maximum(self._floor(at, squares[-1])[0] - squares[: len(self.lacking)], 0.0)
         self.noise = sum_error(data.rows) ** 2 * abs(at.objective)  # of a gradient

@@ -154,7 +154,7 @@ def _with_errors(
     contrasts = to_original_units[:, covered].toarray()
     # A prior's variance is this over its strength.
     dispersion = strengths.dispersion if strengths else goodness.dispersion
-    kinds = _by_rows(sandwich, goodness, dispersion)
+    kinds = _by_rows(sandwich, goodness, dispersion, "cluster" in training.keys)
     if "cluster" in training.keys:
         kinds["cluster"], count = _by_clusters(sandwich, goodness, training)
         figures = replace(figures, clusters=count)
@@ -256,9 +256,13 @@ def _satterthwaite(residual: Any, shares: np.ndarray, degrees: np.ndarray) -> An
     return np.clip(combined, 1.0, residual)
 
 
-def _by_rows(sandwich: Sandwich, goodness: Goodness, prior_dispersion: float) -> dict[str, _Kind]:
+def _by_rows(
+    sandwich: Sandwich, goodness: Goodness, prior_dispersion: float, clustered: bool
+) -> dict[str, _Kind]:
     is_likelihood = has_likelihood(sandwich.problem.loss)
     degrees = goodness.residual_degrees if goodness.has_scale else np.inf
+    if clustered and goodness.has_scale and is_likelihood:  # errors by cluster replace the others
+        return {"model": _Kind([sandwich.model_based(goodness.dispersion)], degrees)}
     robust = sandwich.robust(sandwich.row_meat(), prior_dispersion)
     kinds = {"robust": _Kind([robust], degrees)}
     if is_likelihood:

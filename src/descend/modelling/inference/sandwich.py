@@ -279,7 +279,8 @@ def products(
     matrix: Matrix, rows: int, columns: np.ndarray, entries: int = 0
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """The matrix times these columns, a few of its `rows` at a time, but at least so many `entries`."""
-    height, columns = 1 + max(entries, DENSE_PANEL) // columns.shape[1], np.ascontiguousarray(columns)
+    entries = max(entries, DENSE_PANEL, columns.size)  # each panel may read all of the columns
+    height, columns = 1 + entries // columns.shape[1], np.ascontiguousarray(columns)
     for first in range(0, rows, height):
         panel = slice(first, first + height)
         yield panel, maths.to_numpy(matrix.take(panel).times(columns))
