@@ -5,7 +5,6 @@ category's block is diagonal, so its inverse is known. The second's is bounded b
 """
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -29,12 +28,13 @@ class LevelGraph:
     `resistances` has those of the second category's levels. It holds only if `is_valid`.
     """
 
-    def __init__(
-        self, split: LevelSplit, coded: Any, weights: np.ndarray, own: Elimination, counted: np.ndarray
-    ) -> None:
-        self.codes, values = coded
+    def __init__(self, split: LevelSplit, weights: np.ndarray, own: Elimination, counted: np.ndarray) -> None:
+        self.codes, values = split.matrix.codes(split.categories[1])
         links, ground = own.links, own.links.shape[1]
-        first_units, self.units = _units(split.codes, split.values, links.shape[0]), _units(*coded, ground)
+        first_units, self.units = (
+            _units(split.codes, split.values, links.shape[0]),
+            _units(self.codes, values, ground),
+        )
         self.is_valid = bool(np.isfinite(first_units).all() and np.isfinite(self.units).all())
         if not self.is_valid:
             return
@@ -89,25 +89,15 @@ class LevelBasis:
         self.well_conditioned = (
             self.border.well_conditioned and own.reciprocals[unweighted[unweighted >= 0]].all()
         )
-        self._codes = [(split.codes, split.values), *map(split.matrix.codes, split.categories[1:])]
         self._noise = (ROUNDINGS * EPSILON) ** 2 * (
             terms @ np.divide(terms, weights, out=np.zeros(len(terms)), where=weights > 0)
         )
-        self.graph = LevelGraph(split, self._codes[1], weights, own, counted) if own.sparse else None
+        self.graph = LevelGraph(split, weights, own, counted) if own.sparse else None
         if self.graph and self.well_conditioned:
             self.well_conditioned = self.graph.is_valid and self._feedback() < 1 / 4
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
         return self.factor.solve(rhs / self.scale, self._noise) / self.scale
-
-    def errors(self, terms: np.ndarray) -> np.ndarray:
-        """The rounding in each level's sum of terms of these sizes. It is infinite for the other columns."""
-        split, errors = self.split, np.full(len(self.scale), np.inf)
-        for own, (codes, values) in zip(split.categories, self._codes, strict=True):
-            places, count = codes + np.intp(1), own.stop - own.start + 1
-            sizes = np.bincount(places, terms if values is None else terms * np.abs(values), count)
-            errors[own] = sum_error(int(np.bincount(places)[1:].max(initial=0))) * sizes[1:]
-        return errors
 
     def bound(self, sizes: np.ndarray) -> np.ndarray:
         """At least the size of each entry of some solution, for any possible right-hand side within these."""
@@ -177,7 +167,7 @@ class LevelBasis:
         values = (
             split.matrix.times(theta)[rows] if theta[:-1].any() else np.broadcast_to(theta[-1], len(first))
         )
-        if not values.any() or (self._has_indicators and alike(first, values)):
+        if not values.any() or (self.has_indicators and alike(first, values)):
             return True
         if graph is None:
             return False
@@ -188,14 +178,15 @@ class LevelBasis:
         return (is_whole and alike(first, values - fitted)) or alike(graph.codes[rows], values)
 
     @cached_property
-    def _has_indicators(self) -> bool:
+    def has_indicators(self) -> bool:
+        """Whether each level's column has one value. The second category's must."""
         return bool(np.isfinite(_units(self.split.codes, self.split.values, len(self.own.reciprocals))).all())
 
 
 def _star_paths(links: sp.csr_array) -> tuple[np.ndarray, sp.csr_array]:
     """For each row, the column of its largest conductance; and the graph of paths from there to its others.
 
-    Paths through different rows share no edge, so their conductances add.
+    Paths through different rows share no edge, so any that are parallel may be added.
     """
     lengths, side = np.diff(links.indptr), links.shape[1]
     largest, hubs = np.zeros(len(lengths)), np.zeros(len(lengths), links.indices.dtype)
@@ -205,7 +196,15 @@ def _star_paths(links: sp.csr_array) -> tuple[np.ndarray, sp.csr_array]:
     hubs[rows[is_largest]] = links.indices[is_largest]
     others = np.flatnonzero(links.indices != hubs[rows])
     in_series = 1 / (1 / links.data[others] + 1 / largest[rows[others]])
-    return hubs, sp.csr_array((in_series, (hubs[rows[others]], links.indices[others])), (side, side))
+    return hubs, multigraph(in_series, hubs[rows[others]], links.indices[others], side)
+
+
+def multigraph(weights: np.ndarray, starts: np.ndarray, ends: np.ndarray, side: int) -> sp.csr_array:
+    """Parallel edges stay apart, which spares SciPy a sort."""
+    graph = sp.coo_array((weights, (starts, ends)), (side, side))
+    graph.has_canonical_format = True
+    graph = graph.tocsr()
+    return sp.csr_array((graph.data, graph.indices, graph.indptr), graph.shape)
 
 
 def rounding_sizes(own: Elimination, rows: int) -> np.ndarray:

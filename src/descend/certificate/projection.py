@@ -30,6 +30,7 @@ from descend.linalg.hessian import Hessian, coupled, standardisation, symmetric
 from descend.linalg.schur import LevelSplit
 from descend.numerics import maths
 from descend.numerics.maths import Values
+from descend.numerics.rounding import sum_error
 from descend.objective import LinearObjective
 
 # The longest that the second move may be, as a share of a row's slack. See `LossTerm.move_within`.
@@ -183,7 +184,7 @@ class Projection:
             split = LevelSplit.of(data, self.levels, objective.intercept)
         else:
             split = LevelSplit(data.matrix.take_columns(self.columns), self.levels, objective.intercept)
-        terms = self._terms(self.slack.dual)
+        terms = np.hstack(data.total(_listed_terms, self.slack.dual, passes=0))
         each = (
             [data.whole.weights]
             if objective.loss.quadratic
@@ -198,9 +199,14 @@ class Projection:
         self.bases *= len(self.chosen) // len(self.bases)
         return True
 
-    def _terms(self, dual: DualPoint) -> np.ndarray:
-        """For each output, the rows' |p u|."""
-        return np.hstack(self.objective.data.total(_listed_terms, dual, passes=0))
+    def _errors_of_levels(self) -> np.ndarray:
+        """The rounding in the correlations of indicators, from their own rows. It is infinite elsewhere."""
+        data, basis = self.objective.data, self.bases[0]
+        assert isinstance(basis, LevelBasis)
+        sums = data.total(_term_sums, self.slack, self.dual).reshape(len(self.shift), -1).T[:, : self.side]
+        errors = sum_error(data.rows) * np.abs(sums)
+        errors[:, basis.split.border if basis.has_indicators else slice(None)] = np.inf
+        return errors
 
     @property
     def _factors(self) -> Any:
@@ -248,8 +254,7 @@ class Projection:
         objective, kept = self.objective, np.append(self.columns, -1)
         errors, longest_row = errors[kept].reshape(len(kept), -1).T[:, : self.side], self.side
         if self.levels:  # a level has few of the rows, and a row few of the levels
-            pairs = zip(self.bases, self._terms(self.dual), strict=True)
-            errors = np.fmin(errors, [basis.errors(terms) for basis, terms in pairs])  # type: ignore[union-attr]
+            errors = np.fmin(errors, self._errors_of_levels())
             longest_row -= level_count(self.levels) - len(self.levels)
         errors = 2 * errors * self.scale[: self.side]  # centring doubles them at most
         residuals = np.abs(self._standardised(correlations[kept]))
@@ -306,6 +311,10 @@ def _weights(block: Block, slack: _Slack) -> Any:
 
 def _listed_weights(block: Block, slack: _Slack) -> list[np.ndarray]:
     return [np.asarray(_weights(block, slack))]
+
+
+def _term_sums(block: Block, slack: _Slack, dual: DualPoint) -> np.ndarray:
+    return slack.matrix(block).transposed_times(abs(by_row(block.weights, dual.values(block))))
 
 
 def _listed_terms(block: Block, dual: DualPoint) -> list[np.ndarray]:

@@ -97,6 +97,8 @@ class SparseComplement:
         """Without the damping."""
         check_deadline()
         count, product = len(vectors), self.rest * vectors
+        if count == 1:
+            return sum((weights * (rows @ vectors[0]) @ rows for rows, weights in self.terms), product)
         columns = aligned_zeros(len(self.rest), count + -count % LANES)
         columns[:, :count] = vectors.T
         threads = useful_threads(self.entries * columns.shape[1] / 2)

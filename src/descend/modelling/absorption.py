@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from descend.certificate.dependence import ColumnBasis
-from descend.certificate.levels import alike, rounding_sizes
+from descend.certificate.levels import alike, multigraph, rounding_sizes
 from descend.certificate.separation import ALIASED
 from descend.data.categories import among, widest_first
 from descend.data.column_blocks import Codes, ColumnBlocks
@@ -192,5 +191,5 @@ def _components(first: np.ndarray, second: np.ndarray) -> int:
     # Each level of the first is merged into one of its neighbours.
     hubs, side = np.empty(first.max() + 1, second.dtype), int(second.max()) + 1
     hubs[first] = second
-    graph = sp.csr_array((np.ones(len(first)), (hubs[first], second)), (side, side))
+    graph = multigraph(np.ones(len(first)), hubs[first], second, side)
     return int(connected_components(graph)[0] - np.count_nonzero(np.bincount(second) == 0))

@@ -50,6 +50,7 @@ SMALL_DATA, CHEAP_HESSIAN = 5_000_000, 2
 # Such steps go on until they gain this share of the gap allowed. A rare category hardly shows in the
 # objective, so its coefficient is still a percent off when the gap closes.
 POLISH = 1e-5
+LAST_POLISH = 1e-22  # of the objective. Such a step moves the margins in their twelfth digit
 LAST_FLOAT32_GAIN = 1e-10  # of the objective. Smaller gains are lost in float32's rounding of the margins
 
 
@@ -134,7 +135,7 @@ class NewtonEngine(Engine):
             if proves and not self.finished and self._proof_is_due(smoothing, decrease, goal, size):
                 point = self._prove(at, point, should_close=smoothing.within(goal / 10))
                 yield self.report(true, 0)
-                if self.finished and not polishes:
+                if self.finished and (not polishes or gain <= LAST_POLISH):
                     break
 
             end = problem.evaluate(problem.prox(point, 0.0), at.loss)

@@ -261,7 +261,7 @@ def _by_rows(
 ) -> dict[str, _Kind]:
     is_likelihood = has_likelihood(sandwich.problem.loss)
     degrees = goodness.residual_degrees if goodness.has_scale else np.inf
-    if clustered and goodness.has_scale and is_likelihood:  # errors by cluster replace the others
+    if clustered and is_likelihood:  # errors by cluster replace the robust ones
         return {"model": _Kind([sandwich.model_based(goodness.dispersion)], degrees)}
     robust = sandwich.robust(sandwich.row_meat(), prior_dispersion)
     kinds = {"robust": _Kind([robust], degrees)}
