@@ -33,7 +33,7 @@ from descend.numerics.rounding import sum_error
 from descend.objective import LinearEvaluation
 
 # Of iterative solves: for a proof or a one-step fit, for standard errors, and for one of many Newton steps.
-ACCURACY, CLOSE, ROUGH = 1e-12, 1e-6, 1e-2
+ACCURACY, CLOSE, ROUGH = 1e-12, 1e-7, 1e-2
 ENTRY_WORK = 20  # of eliminating, in multiply-adds
 PROBES = 32  # for the diagonal of a sparse inverse. A sum over 1,000 levels is then good to about 0.5%
 

@@ -17,7 +17,7 @@ from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.wording import counted, listing
 from descend.linalg.costs import schur_plan
-from descend.linalg.schur import ACCURACY, CLOSE, LevelSplit
+from descend.linalg.schur import LevelSplit
 from descend.losses.loss_term import LossTerm
 from descend.modelling.design.table import TableDesign
 from descend.modelling.estimability import ordered_factor
@@ -107,8 +107,7 @@ class Absorption:
             self.parameters = self._rank(effects)
             return
         split = LevelSplit.of(data, plan, problem.intercept)
-        accuracy = ACCURACY if problem.loss.quadratic else CLOSE  # least squares goes on to use it
-        own = split.eliminated(data.whole.weights, np.zeros(problem.shape), accuracy)
+        own = split.eliminated(data.whole.weights, np.zeros(problem.shape))
         sizes = rounding_sizes(own, data.rows)
         is_term = ~np.append(self.features[columns], True)[split.border]
         basis = ColumnBasis(own.complement, np.flatnonzero(~is_term), sizes)
