@@ -4,6 +4,7 @@ The levels are eliminated as in `linalg/schur.py`, and only the border needs a `
 category's block is diagonal, so its inverse is known. The second's is bounded by `LevelGraph`.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -11,9 +12,11 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from descend.certificate.dependence import SMALLEST_EIGENVALUE, ColumnBasis, whole_multiples
+from descend.kernels.threads import LARGEST_SHARE, shares
 from descend.linalg.schur import Elimination, LevelSplit, SchurFactor
 from descend.numerics.rounding import EPSILON, sum_error
 
+PANEL = 1_000_000  # entries
 ROUNDINGS = 30  # in a level's sum. Conjugate gradients that went on would chase them into the null space
 
 
@@ -102,9 +105,10 @@ class LevelBasis:
     def bound(self, sizes: np.ndarray) -> np.ndarray:
         """At least the size of each entry of some solution, for any possible right-hand side within these."""
         split, own = self.split, self.own
-        bound, sizes, products = np.empty(len(sizes)), sizes / self.scale, _magnitudes(own.products)
+        bound, sizes = np.empty(len(sizes)), sizes / self.scale
         first, fits = sizes[split.levels] * own.reciprocals, np.abs(own.fits)
-        linked, border = np.split(sizes[split.others] + first @ products, [len(split.linked)])
+        passed_on = sum(first[rows] @ products for rows, products in _magnitudes(own.products))
+        linked, border = np.split(sizes[split.others] + passed_on, [len(split.linked)])
         border = self.border.bound(border + fits @ linked)
         if self.graph:
             # Less their fits, the border's columns meet the linked levels only in the misses.
@@ -112,7 +116,8 @@ class LevelBasis:
             border += self.border.bound(self._misses @ linked)
             linked += border @ fits
         bound[split.others] = others = np.append(linked, border)
-        bound[split.levels] = 2 * (first + products @ others * own.reciprocals)  # twice, for rounding
+        passed_back = np.concatenate([products @ others for _, products in _magnitudes(own.products)])
+        bound[split.levels] = 2 * (first + passed_back * own.reciprocals)  # twice, for rounding
         return bound / self.scale
 
     def _linked_bound(self, sizes: np.ndarray) -> np.ndarray:
@@ -212,9 +217,13 @@ def rounding_sizes(own: Elimination, rows: int) -> np.ndarray:
     return own.sizes * max(1.0, rows * EPSILON / 2 / SMALLEST_EIGENVALUE)
 
 
-def _magnitudes(matrix: sp.csr_array) -> sp.csr_array:
-    """SciPy's `abs` would sort each row first."""
-    return sp.csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
+def _magnitudes(matrix: sp.csr_array) -> Iterator[tuple[slice, sp.csr_array]]:
+    """Of some rows at a time, to spare memory. SciPy's `abs` would sort each row first."""
+    for start, stop in shares(matrix.shape[0], LARGEST_SHARE * matrix.nnz / PANEL):
+        edges = matrix.indptr[start : stop + 1]
+        own = slice(edges[0], edges[-1])
+        entries = np.abs(matrix.data[own]), matrix.indices[own], edges - edges[0]
+        yield slice(start, stop), sp.csr_array(entries, (stop - start, matrix.shape[1]))
 
 
 def _units(codes: np.ndarray, values: np.ndarray | None, count: int) -> np.ndarray:

@@ -75,9 +75,20 @@ class LevelSplit:
         entries = self.matrix.entries + len(weights)
         # Each share has a complement of its own.
         cuts = shares(len(pivots), ENTRY_WORK * entries * (size < entries))
-        parts = parallel_map(functools.partial(self._share, weights, pivots), cuts)
-        products, squares, border = functools.reduce(add, parts)
-        return pivots[1:], sp.vstack(products, "csr"), squares, border[:, : len(self.border)]
+        totals: Any = 0.0, 0.0
+        products, ends = _room(0), [np.zeros(1, np.int64)]
+        for listed, own_ends, sums in parallel_map(functools.partial(self._share, weights, pivots), cuts):
+            start, totals = len(products.values), add(totals, sums)
+            ends.append(own_ends + np.int64(start))
+            for whole, part in zip(products, listed, strict=True):
+                whole.resize(start + len(part), refcheck=False)  # joining the parts would hold them twice
+                whole[start:] = part
+        edges = np.concatenate(ends).astype(sp.get_index_dtype(maxval=len(products.values)))
+        # The rows without a level come first, and their products are all 0.
+        listed = products.values[edges[1] :], products.places[edges[1] :].view(np.int32), edges[1:] - edges[1]
+        squares, border = totals
+        matrix = sp.csr_array(listed, (len(ridge), len(self.others)))
+        return pivots[1:], matrix, squares, border[:, : len(self.border)]
 
     def _share(self, weights: np.ndarray, pivots: np.ndarray, cut: tuple[int, int]) -> tuple[Any, ...]:
         check_deadline()
@@ -91,10 +102,7 @@ class LevelSplit:
         scratch = Scratch(np.zeros(side, np.uint64), _room(side), *line)
         given = part.rows, weights[chosen], edges - edges[0], self.places
         levels.eliminate(*given, pivots[slice(*cut)], products, ends, sums, scratch)
-        ends = ends[cut[0] == 0 :]  # the rows without a level have no products
-        used = slice(ends[0], ends[-1])
-        listed = products.values[used], products.places[used].view(np.int32), ends - ends[0]
-        return [sp.csr_array(listed, (len(ends) - 1, side))], sums.squares, sums.border
+        return [own[: ends[-1]] for own in products], ends[1:], (sums.squares, sums.border)
 
     @functools.cached_property
     def crossed(self) -> sp.csr_array | None:
@@ -211,7 +219,7 @@ class SchurHessian(Hessian):
     """It works in the columns as given, since centring would fill D."""
 
     uses_all_rows = True
-    accuracy = ACCURACY
+    accuracy: float | None = None  # of iterative solves, where the caller knows what it needs
     factor: SchurFactor
 
     def form(self, at: LinearEvaluation) -> None:
@@ -231,7 +239,8 @@ class SchurHessian(Hessian):
 
     def factorise(self) -> SchurFactor:
         objective = self.objective
-        accuracy = ROUGH if self.estimate.float32 and not objective.loss.quadratic else self.accuracy
+        usual = ACCURACY if objective.loss.quadratic else ROUGH if self.estimate.float32 else CLOSE
+        accuracy = self.accuracy or usual
         own = self.split.eliminated(self.curvatures, self.ridge[0] + self.lacking, accuracy)
         dtype, damping, rounding = np.float64, 0.0, sum_error(objective.data.rows) * own.sizes
         diagonal = np.where(own.sizes > 0, np.maximum(own.complement.diagonal(), 0.0) + rounding, 1.0)
