@@ -98,6 +98,13 @@ def test_a_curve_is_monotone_everywhere_and_near_the_isotonic_fit(frame, directi
     assert np.mean((model.predict(frame) - frame.y) ** 2) < (1.5 if options else 1.08) * least
 
 
+def test_a_curve_stays_monotone_beside_a_wild_code(frame):
+    frame.loc[0, "x"] = -1e16
+    model = descend.fit(frame, spline="x", monotone={"x": "increasing"})
+    fitted = model.predict({"x": np.linspace(0, 6, 50)})
+    assert np.diff(fitted).min() > -1e-9 and fitted[-1] > fitted[0] + 1
+
+
 def test_wide_hats_make_a_monotone_curve_smoother(rng, monkeypatch):
     x, noises = np.linspace(0, 1, 300), 0.5 * rng.normal(size=(8, 300))
 
@@ -130,6 +137,7 @@ def test_the_command_takes_the_flags(frame, tmp_path):
         ({"monotone": {"x": "increasing"}, "target": "kind"}, "one for each class"),
         ({"monotone": {"x": "up"}}, "must be increasing or decreasing, not 'up'"),
         ({"monotone": {"y": "increasing"}}, "both target= and monotone="),
+        ({"monotone": {"x": "increasing"}, "l1": 0.1, "group_levels": True}, "with group_levels=True"),
         ({"monotone": "x"}, "needs a column and a value"),
         ({"monotone": ["x=increasing", "x=decreasing"]}, "given twice"),
     ],

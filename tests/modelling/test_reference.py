@@ -50,6 +50,14 @@ def test_predictions_do_not_depend_on_the_reference(frame, options):
     np.testing.assert_allclose(chosen.predict(frame), usual.predict(frame), atol=1e-4)
 
 
+@pytest.mark.parametrize("options", [{}, {"l2": 0.1}, {"monotone": {"age": "increasing"}}], ids=str)
+def test_effects_are_0_at_the_reference(frame, options):
+    model = descend.fit(frame, spline="age", log="age", reference={"age": 30, "kind": "a"}, **options)
+    for column, at in (("age", [30, 70]), ("kind", ["a", "C"])):
+        rise = np.diff(model.predict(frame.iloc[[0, 0]].assign(**{column: at})))[0]
+        assert list(model.effects(column, at).to_dict()["effect"]) == pytest.approx([0, rise], abs=1e-12)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

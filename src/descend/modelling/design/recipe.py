@@ -131,12 +131,12 @@ def _term(name: str, uses: Mapping[str, Any], declared: bool, is_key: bool, setu
         by_default=not setup.gives_penalty,
         unpenalised=free,
         smooth=setup.smooth and not kind and "numeric" not in uses,
-        sign=_sign(name, uses),
+        sign=_sign(name, uses, setup),
         reference=uses.get("reference", [None])[0],
     )
 
 
-def _sign(name: str, uses: Mapping[str, Any]) -> Sign:
+def _sign(name: str, uses: Mapping[str, Any], setup: Setup) -> Sign:
     if "monotone" not in uses:
         return 0
     (direction,) = uses["monotone"]
@@ -148,6 +148,8 @@ def _sign(name: str, uses: Mapping[str, Any]) -> Sign:
         raise ValueError(
             f"{option_name('monotone')}: {name!r} is in an interaction, which could reverse its effect"
         )
+    if setup.group_levels:
+        raise ValueError(f"{flag('monotone')} cannot be combined with {flag('group_levels', True)}")
     return SIGNS[direction]
 
 

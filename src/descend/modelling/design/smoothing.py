@@ -104,16 +104,17 @@ def rising_basis(knots: np.ndarray, column: Distribution) -> np.ndarray:
     The slope of each is a hat. The narrowest give the I-splines of Ramsay (1988), which span the rest.
     A hat's variance is the cube of its width, as for the roughness penalty, so the ridge prefers wide ones.
     """
-    line = _line(knots)
-    places, rises = np.arange(len(line) - 1), []
+    # The slope's own B-splines reach over these, so a slope of 1 makes the coefficients rise in proportion.
+    spans = padded(knots)[DEGREE + 1 : -1] - padded(knots)[1 : -DEGREE - 1]
+    places, rises = np.arange(len(spans)), []
     for width in WIDTHS:
         peaks = np.linspace(0, places[-1], round(places[-1] / width) + 1)
         hats = np.column_stack([np.interp(places, peaks, own) for own in np.eye(len(peaks))])
-        hats *= np.diff(line)[:, None]
+        hats *= spans[:, None]
         rises.append(width**1.5 * hats / hats.sum(axis=0))
     moments = _moments(knots, column)
     curves = steps_basis(knots) @ np.hstack(rises)
-    return np.hstack([_standardised(line[:, None], *moments), _standardised(curves, *moments)])
+    return np.hstack([_standardised(_line(knots)[:, None], *moments), _standardised(curves, *moments)])
 
 
 def steps_basis(knots: np.ndarray) -> np.ndarray:
