@@ -20,7 +20,7 @@ from descend.problems.linear import LinearProblem
 
 FEWEST_COLUMNS = 200  # with fewer, choosing costs more than it saves
 SMALLEST_GROWTH = 400  # columns that may always join at once. Beyond that a set at most doubles
-NEAR = 0.95  # a column joins if its correlation is this share of what would move it
+NEAR = 0.9  # a column joins if its correlation is this share of what would move it
 # While columns are known to be missing, a set is solved only until its gap is this share of the whole one.
 LOOSELY = 1e-2
 
