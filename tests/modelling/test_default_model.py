@@ -163,8 +163,8 @@ def test_a_separated_fit_is_ended_early_or_not_begun(rng, monkeypatch, pure, fit
     """A baseline has no column in which to see it beforehand."""
     passes, solve = [], Training.solve
 
-    def counted(*arguments):
-        passes.append((result := solve(*arguments)).passes)
+    def counted(own, **options):
+        passes.append((result := solve(own, **options)).passes)
         return result
 
     monkeypatch.setattr(Training, "solve", counted)

@@ -133,6 +133,12 @@ def test_probes_find_the_variances_of_thousands_of_crossed_levels(rng):
     assert model.variances == pytest.approx(expected | {"residual": 1}, rel=0.06)
 
 
+def test_a_variance_of_0_does_not_stall_gradient_descent(frame):
+    frame["y"] += 5 - frame.groupby("marker").y.transform("mean")
+    model = descend.fit(frame[["marker", "y"]], random="marker", method="gd")
+    assert model.variances["marker"] == 0 and model.fit.status == "certified"
+
+
 def test_levels_that_say_nothing_are_named(frame, rng):
     frame["y"] -= (frame.y - fit(frame, ["room"]).predict(frame)).groupby(frame.marker).transform("mean")
     model = fit(frame.assign(row=rng.permutation(ROWS)), ["marker", "row", "room"])

@@ -95,6 +95,7 @@ def fit_model(data: Data, setup: Setup, job: Job, notify: Notify, show: Notify |
 
 def _check(data: Data, setup: Setup, job: Job) -> None:
     """Before the data is read."""
+    Fit(**job.solver_options)  # which checks them
     outputs = {"a model": job.output, "a report": job.report, "a checkpoint": job.checkpoint}
     check_outputs(outputs, data, job.validate)
     if job.output or job.checkpoint:
@@ -126,16 +127,14 @@ def _solved(
         options: dict[str, Any] = job.solver_options | {"progress": job.progress}
         options["callback"] = saved.recording(callback) if saved else callback
         x0 = saved.start(own, progress) if saved else None
-        # A report's curve and a named method's figures are of a whole run.
-        if x0 is None and job.method == "auto" and not job.report:
-            with Fit(**options).running() as fit:
-                return own.solve(fit)
+        if x0 is None and not job.report:  # a report's curve is of a whole run
+            return own.solve(**options)
         return minimize_with(loss_columns(own) if job.report else {}, own.problem, x0=x0, **options)
 
     try:
         with using_threads(job.threads):
             if job.method == "auto":
-                result = training.settled(solve, job.max_passes)[1]
+                result = training.settled(solve, tol=job.tol, max_passes=job.max_passes)[1]
             else:
                 result = solve(training.for_any_method(), None)
     except Interrupted as interruption:

@@ -10,7 +10,7 @@ from descend.files.wording import listing
 from descend.modelling.learning import Learnt
 from descend.modelling.options import Setup
 from descend.problems.linear import LinearProblem
-from descend.solve.reml import row_count
+from descend.solve.noise import row_count
 
 
 @dataclass(frozen=True)

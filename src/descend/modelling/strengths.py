@@ -14,8 +14,8 @@ from descend.modelling.design.table import TableDesign
 from descend.modelling.design.term import MOST_FEATURES
 from descend.modelling.predictor import Design
 from descend.problems.linear import LinearProblem
-from descend.solve.reml import Strengths, has_unknown_noise
-from descend.solve.scoring import Noise
+from descend.solve.noise import Noise, has_unknown_noise
+from descend.solve.reml import Strengths
 
 # With more large categories, each solve is slow, and their strengths take many steps to tell apart.
 MOST_CROSSED = 3

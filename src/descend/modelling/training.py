@@ -37,7 +37,7 @@ from descend.penalties.constraints import Box
 from descend.problems.linear import LinearProblem
 from descend.solve.dispersion import least_alpha, with_fitted_alpha
 from descend.solve.history import Row
-from descend.solve.minimize import Fit, minimize
+from descend.solve.minimize import minimize
 from descend.solve.reml import Strengths, choose_strengths, obstacle
 from descend.solve.result import Result
 
@@ -81,15 +81,13 @@ class Training:
         others = ~self.declared
         return {name: float(np.max(own * others)) for name, own in self.problem.penalty.weights.items()}
 
-    def tuned(self, max_passes: float = 1000) -> "Training":
-        """With the strengths and the dispersion that the data choose."""
+    def tuned(self, **limits: float) -> "Training":
+        """With the strengths and the dispersion that the data choose, within a `tol` and `max_passes`."""
         problem, blocks = self.problem, self.blocks
         if blocks and not self._why_untuned:
             noise = strengths.noise_of(problem, self.prior.count, blocks)
             numbers = strengths.numbered(blocks, problem.data.width)
-            found = choose_strengths(
-                problem, numbers, noise, self.estimates_alpha, self.strengths, max_passes
-            )
+            found = choose_strengths(problem, numbers, noise, self.estimates_alpha, self.strengths, **limits)
             return replace(self, problem=found.problem, strengths=found, start=found.x)
         if any(block.is_random for block in blocks):
             raise ValueError(f"{flag('random')}: {self._why_untuned}")
@@ -106,31 +104,30 @@ class Training:
         return obstacle(self.problem, strengths.numbered(self.blocks, data.width), self.prior.count)
 
     def settled(
-        self, solve: Callable[["Training", Callable[[Row], bool] | None], Result], max_passes: float = 1000
+        self, solve: Callable[["Training", Callable[[Row], bool] | None], Result], **limits: float
     ) -> tuple["Training", Result]:
         """With its fit. The default penalty changes until a fit shows no need for that.
 
         `solve` also takes a callback for `minimize`.
         """
-        own, shrinkage = self.tuned(max_passes), self.shrinkage
+        own, shrinkage = self.tuned(**limits), self.shrinkage
         result, problem = solve(own, shrinkage.watcher() if shrinkage else None), own.problem
         if shrinkage is None or (found := shrinkage.after_fitting(problem, result)) is shrinkage:
             return own, result
         problem = problem.with_penalty(np.where(shrinkage.l2 > 0, problem.l2, found.l2), 0.0)
-        return replace(own, problem=problem, shrinkage=found).settled(solve, max_passes)
+        return replace(own, problem=problem, shrinkage=found).settled(solve, **limits)
 
     def for_any_method(self) -> "Training":
         """The penalty is found by `auto`, so that the problem does not depend on the method."""
         if self.shrinkage is None:
             return self.tuned()
-        return self.settled(lambda own, callback: minimize(own.problem, x0=own.start, callback=callback))[0]
+        return self.settled(lambda own, callback: own.solve(callback=callback))[0]
 
-    def solve(self, fit: Fit) -> Result:
-        return (
-            self.strengths.fit(fit)
-            if self.strengths
-            else fit.solve(self.problem, self.problem.start(self.start))
-        )
+    def solve(self, **options: Any) -> Result:
+        """From where the tuning ended, with the options of `minimize`."""
+        if self.strengths:
+            return self.strengths.solve(**options)
+        return minimize(self.problem, x0=self.start, **options)
 
     def penalty_notes(self) -> list[str]:
         problem = self.problem

@@ -8,30 +8,26 @@ or, with the term of `laplace.py`, Laplace's approximation.
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from descend.data.block import Block, Point
 from descend.data.meter import Meter
 from descend.linalg.costs import LARGEST_SIDE, matrix_cost, schur_cost
 from descend.linalg.hessian import Hessian, standardisation
 from descend.linalg.matrix_hessian import MatrixHessian
 from descend.linalg.schur import SchurHessian
-from descend.losses.loss_term import LossTerm
 from descend.methods.newton import line_search
-from descend.numerics import maths
-from descend.numerics.maths import Values
-from descend.numerics.rounding import fractions
 from descend.objective import LinearEvaluation
 from descend.problems.linear import LinearProblem
 from descend.solve.dispersion import ALPHA_ACCURACY, with_best_alpha
 from descend.solve.minimize import Fit, minimize
+from descend.solve.noise import Noise, with_steady_curvature
 from descend.solve.result import Result, no_result_on_interrupt
 from descend.solve.scoring import (
     LONGEST_STEP,
     NO_DEGREES,
     Estimate,
-    Noise,
     QuadraticModel,
     Reach,
     best_strengths,
@@ -39,19 +35,14 @@ from descend.solve.scoring import (
     smooth_part,
 )
 
-# In the logarithm of a strength, whose standard error is seldom below 0.01.
-ACCURACY = 1e-3
-# Likewise, where each further digit takes a round, and the criterion is itself an approximation.
-ROUNDS_ACCURACY = 1e-2
+# In the logarithm of a strength, whose standard error is seldom below this. Each digit takes a round.
+ACCURACY = 1e-2
+SMALL_DATA = 100_000  # entries, for which a further digit costs nothing to speak of
 # Where a step costs as much as a round, one so short is left for the next round to correct.
 SHORT_STEP = 0.5
 # A round shrinks the next one's move by no more than this.
 FASTEST_RATE = 0.1
 MOST_STRETCH = 4.0  # of a short step, beyond which it would no longer be short
-# Of iterative solves, for a model that is exact and for one that the next round replaces.
-EXACT_SOLVES, ROUGH_SOLVES = 1e-5, 1e-3
-# A model is trusted once its Newton step gains less than this share of a row's noise.
-SMALL_GAIN = 1e-4
 # Of a block's curvature. A weaker ridge is lost in the rounding of the Hessian.
 WEAKEST = 1e-10
 MOST_ROUNDS = 30
@@ -75,12 +66,13 @@ class Strengths:
     passes: float
     hessian: Hessian | None  # the last model's, with its own ridge. Under a quadratic loss it is exact
 
-    def fit(self, fit: Fit) -> Result:
-        """From where the search ended."""
-        fit.on_path = True
-        warm = fit.warm_start(None, batch=False)
-        warm.hessian, warm.shared = self.hessian, False
-        return fit.solve(self.problem, self.x)
+    def solve(self, **options: Any) -> Result:
+        """From where the search ended, with the options of `minimize`."""
+        with Fit(**options).running() as fit:
+            fit.on_path = True
+            warm = fit.warm_start(None, batch=False)
+            warm.hessian, warm.shared = self.hessian, False
+            return fit.solve(self.problem, self.x)
 
     @property
     def l2(self) -> np.ndarray:
@@ -90,34 +82,6 @@ class Strengths:
         if self.remarks.get(block) in (NO_SIGNAL, ONE_ROW):
             return 0.0
         return float(self.dispersion / self.problem.data.mass / self.l2[self.blocks == block].mean())
-
-
-def row_count(problem: LinearProblem, repeats: bool = True) -> float:
-    """Where weights are whole, and may be `repeats`, their sum. Other weights only compare the rows."""
-    data = problem.data
-    if data.mass == data.rows:
-        return data.rows
-    rows, fractional = data.total(_weighted_rows, data.mass, passes=0)
-    return data.mass if repeats and not fractional else rows
-
-
-def _weighted_rows(block: Block, mass: float) -> tuple[int, int]:
-    weights = maths.to_numpy(block.weights)
-    return int(np.count_nonzero(weights)), fractions(mass * weights)
-
-
-def has_unknown_noise(problem: LinearProblem) -> bool:
-    """Classes and counts vary as their loss says. Any other target has a dispersion of its own."""
-    loss = problem.loss
-    if loss.classifies or loss.dispersed or loss.link == "identity":
-        return not loss.classifies
-    return all(problem.data.total(_fractional_targets, problem.data.mass, passes=0))
-
-
-def _fractional_targets(block: Block, mass: float) -> tuple[int, int]:
-    """As they are, and as rates times their weights."""
-    y, weights = maths.to_numpy(block.y), mass * maths.to_numpy(block.weights)
-    return fractions(y[weights > 0]), fractions(weights * y)
 
 
 def obstacle(problem: LinearProblem, blocks: np.ndarray, count: float) -> str:
@@ -150,6 +114,7 @@ def choose_strengths(
     noise: Noise,
     estimates_alpha: bool = False,
     start: Strengths | None = None,
+    tol: float = 1e-6,
     max_passes: float = 1000,
 ) -> Strengths:
     """`blocks` numbers them from 0. A block's columns keep the ratios of their l2, which is positive."""
@@ -157,7 +122,7 @@ def choose_strengths(
     if problem.presolved.data.width == problem.data.width:
         problem = problem.presolved
     with meter.running(), no_result_on_interrupt():
-        search = _Search(problem, blocks, noise, start, max_passes)
+        search = _Search(problem, blocks, noise, start, tol, max_passes)
         for _ in range(math.ceil(min(MOST_ROUNDS, max_passes + 1))):
             if search.advance(estimates_alpha):
                 break
@@ -184,8 +149,14 @@ class _Search:
         blocks: np.ndarray,
         noise: Noise,
         start: Strengths | None,
+        tol: float,
         max_passes: float,
     ) -> None:
+        is_small = max(problem.data.entries, problem.data.width**2) <= SMALL_DATA
+        # Like the coefficients' own, it goes with the root of `tol`.
+        self.accuracy = float(
+            np.clip(10 * tol**0.5, ACCURACY / 1000, ACCURACY / 10 if is_small else ACCURACY)
+        )
         self.problem, self.blocks, self.noise, self.max_passes = problem, blocks, noise, max_passes
         self.l2 = np.array(np.broadcast_to(problem.l2, blocks.shape))
         count = blocks.max() + 1
@@ -198,7 +169,7 @@ class _Search:
         self.reach = Reach(4 * LONGEST_STEP)
         self.at: LinearEvaluation | None = None
         self.hessian: Hessian | None = None
-        self.moving, self.pace = np.ones(count, bool), _Pace()
+        self.moves, self.pace = np.zeros(count), _Pace()  # those that the next round would make
         self.passes = 0.0  # of whole fits
 
     def _start(self, block: int, is_warm: bool) -> None:
@@ -229,29 +200,28 @@ class _Search:
         """One round. Returns whether all has settled."""
         problem = self.problem = self.problem.with_penalty(self.l2, self.problem.l1)
         if self.refits:
-            result = minimize(problem, x0=self.x, max_passes=self.max_passes)
+            result = minimize(problem, x0=self.x, tol=self.accuracy**2 / 100, max_passes=self.max_passes)
             self.x, self.at = result.x, None
             self.passes += result.passes
         model = self._model(self.at or problem.evaluate(self.x))
         is_exact = problem.loss.quadratic and not self.refits
         is_dear = isinstance(self.hessian, SchurHessian) or self.noise.laplace
-        accuracy = ACCURACY if is_exact else SHORT_STEP if is_dear else ROUNDS_ACCURACY
+        accuracy = self.accuracy / 10 if is_exact else SHORT_STEP if is_dear else self.accuracy
         estimate, moved, step = best_strengths(model, self.l2, self.lowest, accuracy)
         self.estimate, squares = estimate, estimate.noise * self.noise.count
         if is_exact:
             self._move(moved)
-            self.x, self.at, self.moving = estimate.x, None, abs(step) > ACCURACY
+            self.x, self.at, self.moves = estimate.x, None, abs(step)
             return squares > 1e-6 * (model.noise.squares or 0.0)  # else rounding has blurred the noise
 
         proposed = self.reach.limited(moved + step) if self.refits else moved + step
         # A strength that the rows say little about has little effect on the fit, too.
         weights = np.minimum(estimate.information.diagonal(), 1.0) ** 0.5
-        rate, stretch = self.pace.after(
-            weights * proposed, may_stretch=is_dear and not (self.refits or moved.any())
-        )
+        is_one_step = is_dear and not (self.refits or moved.any())
+        rate, stretch = self.pace.after(weights * proposed, may_stretch=is_one_step)
         self._move(applied := np.maximum(stretch * proposed, self.lowest))
-        self.moving = abs(weights * applied) * rate > ROUNDS_ACCURACY  # in the next round
-        if settled := not self.moving.any() and not estimate.gain > SMALL_GAIN * squares:
+        self.moves = abs(weights * applied) * rate
+        if settled := not (self.moves.max() > self.accuracy or estimate.gain > self.accuracy**2 * squares):
             self.estimate = Estimate(model, self.l2)
         if not self.refits:
             self.x = self.estimate.x if settled else self._searched(estimate.x_after(applied - moved))
@@ -265,20 +235,17 @@ class _Search:
 
     def _model(self, at: LinearEvaluation) -> QuadraticModel:
         problem, w = self.problem, self.problem.coefficients(at.x)
-        self.at, loss = at, _with_steady_curvature(problem, at.point)
+        self.at, loss = at, with_steady_curvature(problem, at.point)
         if self.hessian is None or not loss.quadratic:
             self.hessian = _hessian_kind(problem)(smooth_part(problem, self.l2), replace(at, loss=loss))
         if isinstance(self.hessian, SchurHessian):
-            self.hessian.accuracy = EXACT_SOLVES if loss.quadratic else ROUGH_SOLVES
+            self.hessian.accuracy = self.accuracy / (1000 if loss.quadratic else 10)  # its one step must do
         bounds = problem.penalty.constraint
         held = (w <= bounds.lower) | (w >= bounds.upper) | ((w == 0) & (problem.l1 > 0))
         held |= np.append(self.confounded, False)[self.blocks]
         gradient = 0 * at.gradient if self.refits else at.gradient.copy()
         problem.coefficients(gradient)[...] -= self.l2 * w
-        noise = self.noise
-        if noise.squares is not None:
-            squares, curvature = problem.data.total(_squares, loss, at.point, passes=0)
-            noise = replace(noise, squares=squares / (curvature or problem.constants.typical_curvature))
+        noise = self.noise.measured(problem, loss, at.point)
         return QuadraticModel(self.hessian, at.x, at.point, gradient, held, self.blocks, noise)
 
     def _searched(self, end: np.ndarray) -> np.ndarray:
@@ -296,7 +263,7 @@ class _Search:
     def remarks(self) -> dict[int, str]:
         """The later ones prevail."""
         endings = {
-            UNSETTLED: self.moving,
+            UNSETTLED: self.moves > ACCURACY,
             EXACT: self.lowest > -1e-6,
             NO_SIGNAL: self.estimate.vanished,
             ONE_ROW: self.confounded,
@@ -319,44 +286,3 @@ class _Pace:
         secant = self.stretch * (last @ change) / (change @ change)
         self.stretch = float(np.clip(secant, 1.0, MOST_STRETCH)) if may_stretch else 1.0
         return float(np.clip(abs(move).max() / (abs(last).max() + 1e-300), FASTEST_RATE, 1.0)), self.stretch
-
-
-@dataclass(frozen=True)
-class Windowed(LossTerm):
-    """Stands in for a loss of residuals, with its mean curvature over `width` to each side of the margin."""
-
-    loss: LossTerm
-    width: float
-    compiled = False
-
-    def derivative(self, y: Values, z: Values) -> Values:
-        return self.loss.derivative(y, z)
-
-    def curvature(self, y: Values, z: Values) -> Values:
-        return (self.derivative(y, z + self.width) - self.derivative(y, z - self.width)) / (2 * self.width)
-
-
-def _with_steady_curvature(problem: LinearProblem, point: Point) -> LossTerm:
-    """Under Huber's loss with a small delta, only rows that the fit passes through have any of their own."""
-    loss = problem.loss
-    if loss.quadratic or not loss.of_residual:
-        return loss
-    width = problem.data.total(_residual_roots, point, passes=0) ** 2  # near the median, despite outliers
-    return Windowed(loss, width) if width else loss
-
-
-def _residual_roots(block: Block, point: Point) -> float:
-    return float(block.weights @ abs(block.margins(point) - block.y) ** 0.5)
-
-
-@np.errstate(all="ignore")
-def _squares(block: Block, loss: LossTerm, point: Point) -> tuple[float, float]:
-    """Two sums whose ratio is the mean squared Pearson residual.
-
-    A loss without a dispersion has no variance function either, so there the curvature is averaged first.
-    """
-    y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
-    squares = loss.derivative(y, z) ** 2
-    if not loss.dispersed:
-        return weights @ squares, weights @ loss.curvature(y, z)
-    return weights @ np.where(squares == 0, 0.0, squares / loss.curvature(loss.predict(z), z)), weights.sum()

@@ -21,6 +21,7 @@ from descend.linalg.hessian import Hessian
 from descend.objective import LinearObjective
 from descend.penalties.elastic_net import ElasticNet
 from descend.solve.laplace import determinant_gradient
+from descend.solve.noise import Noise
 
 # In the logarithm of a strength. The information is of no use further away.
 LONGEST_STEP = 5.0
@@ -31,16 +32,6 @@ NO_PROBED_DEGREES = 0.05
 # Times its own curvature, a ridge that holds a coefficient still.
 RIGID = 1e14
 MOST_STEPS = 50
-
-
-@dataclass(frozen=True)
-class Noise:
-    """Known, or to be estimated from the mean of the rows' `squares`: their squared Pearson residuals."""
-
-    mass: float  # the sum of the rows' weights
-    count: float  # of the rows, where whole weights repeat them
-    squares: float | None = None
-    laplace: bool = False  # the curvatures move with the fit, and are not taken as fixed
 
 
 @dataclass(frozen=True)

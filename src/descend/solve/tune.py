@@ -10,9 +10,9 @@ import numpy as np
 
 from descend.problems.linear import LinearProblem
 from descend.solve.minimize import Fit
-from descend.solve.reml import choose_strengths, has_unknown_noise, obstacle, row_count
+from descend.solve.noise import Noise, has_unknown_noise, row_count
+from descend.solve.reml import choose_strengths, obstacle
 from descend.solve.result import Result
-from descend.solve.scoring import Noise
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,12 +51,12 @@ def tune(
         Where the problem has l2 in a block, the block's columns keep its ratios, and any with 0 stay free.
 
     Bounds and l1 stay as they are. The certificate covers the fit at the chosen l2, and not the choice.
-    `tol` is for that fit, and `max_passes` for each fit on the way too.
+    A smaller `tol` finds the strengths more closely too. `max_passes` is for each fit on the way.
     """
     if not isinstance(problem, LinearProblem):
         raise TypeError(f"tune needs a LinearProblem, not {problem!r:.80}")
     started, width = time.perf_counter(), problem.data.width
-    with Fit(tol=tol, max_passes=max_passes, threads=threads).running() as fit:
+    with Fit(tol=tol, max_passes=max_passes, threads=threads).running():  # which checks them
         labels, numbered = _numbered([0] * width if blocks is None else blocks, width)
         l2 = np.array(np.broadcast_to(problem.l2, width))
         for block in range(len(labels)):
@@ -67,8 +67,10 @@ def tune(
         if why := obstacle(problem, numbered, count):
             raise ValueError(why)
         noise = Noise(problem.data.mass, count, 0.0 if has_unknown_noise(problem) else None)
-        found = choose_strengths(problem.with_penalty(l2, problem.l1), numbered, noise, max_passes=max_passes)
-        result = found.fit(fit)
+        found = choose_strengths(
+            problem.with_penalty(l2, problem.l1), numbered, noise, tol=tol, max_passes=max_passes
+        )
+        result = found.solve(tol=tol, max_passes=max_passes, threads=threads)
     result = replace(result, passes=result.passes + found.passes, seconds=time.perf_counter() - started)
     variances = {label: found.variance(block) for block, label in enumerate(labels)}
     notes = tuple(f"{remark}: block {labels[block]!r}" for block, remark in found.remarks.items())

@@ -18,6 +18,7 @@ from descend.losses.loss_term import LossTerm
 from descend.numerics import maths
 from descend.numerics.maths import Values
 from descend.problems.linear import LinearProblem
+from descend.solve.noise import Windowed
 
 SAMPLED_ROWS = 100_000
 # With fewer rows beyond a quantile, its estimate is far from normal.
@@ -32,33 +33,26 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Curvature(LossTerm):
+class _Expected(LossTerm):
     """Stands in for a loss where only its curvature is read, as by a Hessian."""
 
     loss: LossTerm
     window: Window | None
-    is_expected: bool
     compiled = False
 
     def curvature(self, y: Values, z: Values) -> Values:
-        loss, window = self.loss, self.window
-        if window is None:
-            return loss.curvature(maths.exp(z), z)
-        if self.is_expected:
-            return window.mean + 0 * z
-        rise = loss.derivative(y, z + window.width) - loss.derivative(y, z - window.width)
-        return rise / (2 * window.width)
+        return self.window.mean + 0 * z if self.window else self.loss.curvature(maths.exp(z), z)
 
 
 def observed(loss: LossTerm, window: Window | None) -> LossTerm:
     """Its curvature is over the window, or the loss's own where that has no width."""
-    return _Curvature(loss, window, False) if window and window.width else loss
+    return Windowed(loss, window.width) if window and window.width else loss
 
 
 def expected(loss: LossTerm, window: Window | None) -> LossTerm:
     """Its curvature is Fisher's information: that where the target is what the model expects."""
     is_canonical = loss.link != "log" or isinstance(loss, Poisson)
-    return loss if is_canonical and window is None else _Curvature(loss, window, True)
+    return loss if is_canonical and window is None else _Expected(loss, window)
 
 
 def row_slopes(block: Block, loss: LossTerm, point: Point) -> np.ndarray:

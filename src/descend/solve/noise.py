@@ -1,0 +1,97 @@
+"""What REML takes the rows' noise to be: how many rows there are, how they vary, and their curvature."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from descend.data.block import Block, Point
+from descend.losses.loss_term import LossTerm
+from descend.numerics import maths
+from descend.numerics.maths import Values
+from descend.numerics.rounding import fractions
+from descend.problems.linear import LinearProblem
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Known, or to be estimated from the mean of the rows' `squares`: their squared Pearson residuals."""
+
+    mass: float  # the sum of the rows' weights
+    count: float  # of the rows, where whole weights repeat them
+    squares: float | None = None
+    laplace: bool = False  # the curvatures move with the fit, and are not taken as fixed
+
+    def measured(self, problem: LinearProblem, loss: LossTerm, point: Point) -> "Noise":
+        if self.squares is None:
+            return self
+        squares, curvature = problem.data.total(_squares, loss, point, passes=0)
+        return replace(self, squares=squares / (curvature or problem.constants.typical_curvature))
+
+
+def row_count(problem: LinearProblem, repeats: bool = True) -> float:
+    """Where weights are whole, and may be `repeats`, their sum. Other weights only compare the rows."""
+    data = problem.data
+    if data.mass == data.rows:
+        return data.rows
+    rows, fractional = data.total(_weighted_rows, data.mass, passes=0)
+    return data.mass if repeats and not fractional else rows
+
+
+def _weighted_rows(block: Block, mass: float) -> tuple[int, int]:
+    weights = maths.to_numpy(block.weights)
+    return int(np.count_nonzero(weights)), fractions(mass * weights)
+
+
+def has_unknown_noise(problem: LinearProblem) -> bool:
+    """Classes and counts vary as their loss says. Any other target has a dispersion of its own."""
+    loss = problem.loss
+    if loss.classifies or loss.dispersed or loss.link == "identity":
+        return not loss.classifies
+    return all(problem.data.total(_fractional_targets, problem.data.mass, passes=0))
+
+
+def _fractional_targets(block: Block, mass: float) -> tuple[int, int]:
+    """As they are, and as rates times their weights."""
+    y, weights = maths.to_numpy(block.y), mass * maths.to_numpy(block.weights)
+    return fractions(y[weights > 0]), fractions(weights * y)
+
+
+@dataclass(frozen=True)
+class Windowed(LossTerm):
+    """Stands in for a loss of residuals, with its mean curvature over `width` to each side of the margin."""
+
+    loss: LossTerm
+    width: float
+    compiled = False
+
+    def derivative(self, y: Values, z: Values) -> Values:
+        return self.loss.derivative(y, z)
+
+    def curvature(self, y: Values, z: Values) -> Values:
+        return (self.derivative(y, z + self.width) - self.derivative(y, z - self.width)) / (2 * self.width)
+
+
+def with_steady_curvature(problem: LinearProblem, point: Point) -> LossTerm:
+    """Under Huber's loss with a small delta, only rows that the fit passes through have any of their own."""
+    loss = problem.loss
+    if loss.quadratic or not loss.of_residual:
+        return loss
+    width = problem.data.total(_residual_roots, point, passes=0) ** 2  # near the median, despite outliers
+    return Windowed(loss, width) if width else loss
+
+
+def _residual_roots(block: Block, point: Point) -> float:
+    return float(block.weights @ abs(block.margins(point) - block.y) ** 0.5)
+
+
+@np.errstate(all="ignore")
+def _squares(block: Block, loss: LossTerm, point: Point) -> tuple[float, float]:
+    """Two sums whose ratio is the mean squared Pearson residual.
+
+    A loss without a dispersion has no variance function either, so there the curvature is averaged first.
+    """
+    y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
+    squares = loss.derivative(y, z) ** 2
+    if not loss.dispersed:
+        return weights @ squares, weights @ loss.curvature(y, z)
+    return weights @ np.where(squares == 0, 0.0, squares / loss.curvature(loss.predict(z), z)), weights.sum()
