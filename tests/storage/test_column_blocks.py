@@ -176,3 +176,12 @@ def test_repeated_ones_are_added():
 def test_a_bad_block_is_refused_with_its_place(block, message):
     with pytest.raises(ValueError, match=message):
         stored(ColumnBlocks([np.ones((2, 1)), block]))
+
+
+def test_a_path_and_folds_are_those_of_the_dense_matrix():
+    rng = np.random.default_rng(5)
+    given, X = case("category numbers table sparse", rng)
+    y, rows, strengths = targets("logistic", X / 3, rng), rng.permutation(ROWS)[:200], np.geomspace(30, 1, 5)
+    blocks, dense = (descend.LinearProblem(own, y, "logistic", l1=1e-3).on_rows(rows) for own in (given, X))
+    found, expected = ([fit.objective for fit in descend.path(own, strengths)] for own in (blocks, dense))
+    assert found == pytest.approx(expected, rel=2e-6)
