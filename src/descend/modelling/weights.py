@@ -20,7 +20,7 @@ POINTS = 120
 # Of a column's range. Values that lie closer are not told apart.
 CELLS = 2**12
 # A straight line needs little detail. So its histogram is from a sample, and a very wide table has none.
-ENTRIES_OF_LINES, MOST_LINES = 2**20, 200
+ENTRIES_OF_LINES, MOST_LINES = 2**18, 200
 
 
 def _exposure_is_offset(design: TableDesign) -> bool:

@@ -1,12 +1,15 @@
 """The sums behind errors by cluster, and how far each term's error can be trusted."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from descend.data.block import Block
+from descend.data.dataset import ROW_WORK
 from descend.data.matrix import Matrix
+from descend.kernels.threads import parallel_map, shares
 from descend.modelling.inference.curvature import listed_slopes
 from descend.modelling.inference.sandwich import Sandwich, products
 from descend.numerics import maths
@@ -65,11 +68,16 @@ class Clusters:
             rows = np.flatnonzero(codes % turns == turn)
             matrix, codes = self._taken(rows), codes[rows] // turns
             slopes, curvatures = slopes[rows], curvatures[rows]
-        sums = np.zeros((2, size, columns.shape[1]))
-        for panel, influences in products(matrix, len(codes), columns, sums[0].size):
-            sums[0] += _members(codes[panel], slopes[panel], size) @ influences
-            sums[1] += _members(codes[panel], curvatures[panel], size) @ np.square(influences, out=influences)
-        return sums
+
+        def share(cut: tuple[int, int]) -> np.ndarray:
+            own, sums = slice(*cut), np.zeros((2, size, columns.shape[1]))
+            for panel, influences in products(matrix.take(own), cut[1] - cut[0], columns, sums.size):
+                clusters = codes[own][panel]
+                sums[0] += _members(clusters, slopes[own][panel], size) @ influences
+                sums[1] += _members(clusters, curvatures[own][panel], size) @ influences**2
+            return sums
+
+        return functools.reduce(np.add, parallel_map(share, shares(len(codes), ROW_WORK * len(codes))))
 
     def support(self) -> Support:
         effective = self._totals**2 / self._squares

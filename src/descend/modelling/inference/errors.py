@@ -24,6 +24,7 @@ from descend.modelling.inference.clusters import Clusters, TwoWayClusters
 from descend.modelling.inference.covariance import largest_errors
 from descend.modelling.inference.curvature import window_of
 from descend.modelling.inference.goodness import Goodness, has_likelihood
+from descend.modelling.inference.levels import has_fitted_prior, incidental_biases, level_priors, random_shares, satterthwaite
 from descend.modelling.inference.sandwich import MOST_FEATURES, RIGID, Sandwich, hessian_kind
 from descend.modelling.inference.terms import curves_of, single_features, unlisted
 from descend.modelling.options import SECOND_CLUSTER
@@ -36,8 +37,6 @@ from descend.solve.result import Result, Status
 MOST_BIAS = 0.75
 # Likewise. Below this, the bias from noisy levels costs an interval under 3% of its coverage.
 SLIGHT_BIAS = 0.4
-# Over a random level's rows, about the share by which that bias is understated, as the levels' variance is.
-UNDERSTATED = 4
 # For each parameter. With more, leverages are too small to be worth their pass, and HC0 stands for HC3.
 MANY_ROWS = 1000
 # A shrunk term with more features is not covered: of its own covariance, only the diagonal is kept.
@@ -71,7 +70,7 @@ def infer(training: Training, result: Result, cross_validated: bool = False) -> 
     if result.status not in (Status.CERTIFIED, Status.STATIONARY):
         return _without_errors("the fit stopped short of the optimum")
     point, penalised = problem.point(result.x), np.broadcast_to(problem.l2, problem.data.width) > 0
-    is_ridge = penalised.all() and not _estimated(training).all()
+    is_ridge = penalised.all() and not has_fitted_prior(training).all()
     covered = np.arange(problem.shape[-1]) if is_ridge else _covered(training, penalised)
     if obstacle := _obstacle(training, covered):
         if problem.data.outputs or not has_likelihood(loss):
@@ -98,7 +97,8 @@ def infer(training: Training, result: Result, cross_validated: bool = False) -> 
         return _without_errors("l2 shrinks every term, and intervals would miss its bias", figures)
     if training.shrinkage and loss.link == "logit" and np.any(penalised & ~training.declared & ~dropped):
         events = training.prior.count * event_share(problem)
-        if sandwich.parameters > max(events / EVENTS_PER_PARAMETER, FEW_FEATURES + 1):
+        declared = sandwich.effective_degrees[np.flatnonzero(training.declared)].sum()
+        if sandwich.parameters - declared - absorbed > max(events / EVENTS_PER_PARAMETER, FEW_FEATURES + 1):
             return _without_errors("too few events for so many levels bias every term", figures)
     if np.isnan(goodness.dispersion):
         return _without_errors("the model has as many parameters as rows")
@@ -120,9 +120,9 @@ def _covered(training: Training, penalised: np.ndarray) -> np.ndarray:
     for position, term in enumerate(design.terms):
         own = slice(*design.starts[position : position + 2])
         if term.features > FEW_LEVELS and penalised[own].all():
-            covered[own] = isinstance(term, Words) or (
-                position in curves and term.features <= MOST_FEATURES / 2
-            )
+            # A curve's test needs its covariance. Words are no levels, and would make each solve dear.
+            is_tested = position in curves and term.features <= MOST_FEATURES / 2
+            covered[own] = is_tested or isinstance(term, Words)
     return np.flatnonzero(covered)
 
 
@@ -179,15 +179,16 @@ def _with_errors(
         values = np.broadcast_to(np.where(left_out, np.nan, values), len(covered))
         return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
-    unseen = _level_priors(training)
-    biases = _incidental_biases(training, sandwich, unseen)
+    unseen = level_priors(training)
+    biases = incidental_biases(training, sandwich, unseen)
     if (~withheld & (np.abs(contrasts @ biases) > SLIGHT_BIAS * usual)).any():
         remarks.append(
             "levels of few rows bias the estimates, so the intervals are stretched to allow for that"
         )
         figures = replace(figures, biases=biases.tolist())
-    shares = _random_shares(training, sandwich)
-    degrees = {name: _satterthwaite(own.degrees, *shares) for name, own in kinds.items()}
+    precisions = np.append(sandwich.l2, 0.0)[covered] * sandwich.mass / goodness.dispersion
+    shares = random_shares(training, sandwich)
+    degrees = {name: satterthwaite(own.degrees, *shares) for name, own in kinds.items()}
     figures = replace(
         figures,
         remarks=remarks,
@@ -195,65 +196,14 @@ def _with_errors(
         errors={name: listed(own.errors(contrasts), withheld) for name, own in kinds.items()},
         degrees={name: listed(own) for name, own in degrees.items() if np.isfinite(own).any()},
         inflation={name: listed(own.inflation, unsound) for name, own in kinds.items()},
-        prior_precisions=(
-            np.append(sandwich.l2, 0.0)[covered] * sandwich.mass / (goodness.dispersion or 1.0)
-        ).tolist(),
+        prior_precisions=np.nan_to_num(precisions).tolist(),
         mean_variance=if_finite(dispersion / sandwich.mass / sandwich.expected.mean_curvature) or 0.0,
         unseen=unseen,
     )
     covariances = {name: np.nan_to_num(own.covariances) for name, own in kinds.items()}
-    others = np.delete(_estimated(training), covered[covered < training.design.features])
+    others = np.delete(has_fitted_prior(training), covered[covered < training.design.features])
     has_levels = len(others) > 0 and others.all()
     return Inferred(figures, covariances, sandwich.level_variances(dispersion) if has_levels else None)
-
-
-def _estimated(training: Training) -> np.ndarray:
-    """For each feature, whether its prior suits the data, so that the covariance allows for its bias."""
-    return training.strengths.blocks >= 0 if training.strengths else training.declared
-
-
-def _level_priors(training: Training) -> dict[str, float]:
-    design, strengths = training.design, training.strengths
-    if not (strengths and isinstance(design, TableDesign)):
-        return {}
-    return {
-        encoder.column: strengths.variance(int(strengths.blocks[first]))
-        for encoder, first, last in zip(design.encoders, design.starts, design.starts[1:], strict=False)
-        if isinstance(encoder, Categories) and (strengths.blocks[first:last] >= 0).all()
-    }
-
-
-def _incidental_biases(training: Training, sandwich: Sandwich, shrunk: Collection[str]) -> np.ndarray:
-    """From absorbed levels, and the levels of these `shrunk` columns."""
-    design, link = training.design, training.problem.loss.link
-    multiples = np.zeros(design.features if isinstance(design, TableDesign) else 0)
-    if link != "identity" and isinstance(design, TableDesign):
-        for encoder, first, last in zip(design.encoders, design.starts, design.starts[1:], strict=False):
-            if encoder.column in shrunk:
-                multiples[first:last] = 1 + UNDERSTATED * encoder.features / training.prior.count
-            elif isinstance(encoder, Absorbed) and link == "logit":  # counts get next to none
-                multiples[first:last] = -1
-    if not multiples.any():
-        return np.zeros(len(sandwich.covered))
-    return np.nan_to_num(sandwich.incidental_bias(multiples))
-
-
-def _random_shares(training: Training, sandwich: Sandwich) -> tuple[np.ndarray, np.ndarray]:
-    """Each random column's share in each covered feature's variance, and its own degrees of freedom."""
-    numbers = [number for number, block in enumerate(training.blocks) if block.is_random]
-    if not (numbers and training.strengths):
-        return np.empty((0, 1)), np.empty(0)
-    inverse, blocks = sandwich.expected, [training.blocks[number].features for number in numbers]
-    parts = np.array([sandwich.l2[own] @ inverse.columns[own] ** 2 for own in blocks])
-    return np.nan_to_num(parts / inverse.block.diagonal()), training.strengths.degrees[numbers]
-
-
-def _satterthwaite(residual: Any, shares: np.ndarray, degrees: np.ndarray) -> Any:
-    """The degrees of freedom of a sum of estimated variances. With few groups, they are few."""
-    if not len(shares):
-        return residual
-    combined = 1 / ((1 / degrees) @ shares**2 + (1 - shares.sum(axis=0)) ** 2 / residual)
-    return np.clip(combined, 1.0, residual)
 
 
 def _by_rows(
@@ -301,7 +251,7 @@ def _withheld(
         separating = involved(standardised[:, ~shrunk], directions[: np.count_nonzero(~shrunk)])
     # Who asks for random levels takes them to be drawn apart from the other terms.
     bias = contrasts @ sandwich.bias(result.coef * ~training.declared)
-    estimated = np.append(_estimated(training) | (sandwich.l2 == RIGID), False)[covered]
+    estimated = np.append(has_fitted_prior(training) | (sandwich.l2 == RIGID), False)[covered]
     none = np.zeros(len(covered), bool)
     on_bound = problem.penalty.constrained & (contrasts @ result.x[covered] == 0)
     return [
