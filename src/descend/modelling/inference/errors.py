@@ -8,15 +8,12 @@
 Weights are precisions: a row of weight w has the variance of a mean of w rows, and still counts as one.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from descend.linalg.hessian_operator import HessianOperator
-from descend.modelling.design.absorbed import Absorbed
-from descend.modelling.design.categories import Categories
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.words import Words
 from descend.modelling.estimability import EVENTS_PER_PARAMETER, event_share, involved, separating_directions
@@ -24,7 +21,13 @@ from descend.modelling.inference.clusters import Clusters, TwoWayClusters
 from descend.modelling.inference.covariance import largest_errors
 from descend.modelling.inference.curvature import window_of
 from descend.modelling.inference.goodness import Goodness, has_likelihood
-from descend.modelling.inference.levels import has_fitted_prior, incidental_biases, level_priors, random_shares, satterthwaite
+from descend.modelling.inference.levels import (
+    has_fitted_prior,
+    incidental_biases,
+    level_priors,
+    random_shares,
+    satterthwaite,
+)
 from descend.modelling.inference.sandwich import MOST_FEATURES, RIGID, Sandwich, hessian_kind
 from descend.modelling.inference.terms import curves_of, single_features, unlisted
 from descend.modelling.options import SECOND_CLUSTER

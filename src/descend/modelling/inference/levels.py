@@ -63,5 +63,3 @@ def satterthwaite(residual: Any, shares: np.ndarray, degrees: np.ndarray) -> Any
         return residual
     combined = 1 / ((1 / degrees) @ shares**2 + (1 - shares.sum(axis=0)) ** 2 / residual)
     return np.clip(combined, 1.0, residual)
-
-
