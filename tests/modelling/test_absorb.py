@@ -141,6 +141,20 @@ def test_levels_with_one_outcome_are_left_out_in_turn_and_predicted_so(tmp_path)
     assert model.predict_proba(frame)[:, 1] == pytest.approx(expected.to_numpy(), abs=1e-6)
 
 
+@pytest.mark.parametrize("loss", ["poisson", "logistic"])
+def test_rows_that_two_effects_separate_together_are_left_out(loss):
+    frame = with_two_outcomes(careers(loss), loss)
+    # Two rows join the regions, and both would have the first region's workers lower.
+    bridges = pd.DataFrame({"x1": 1.0, "x2": 0.0, "worker": [10, 12], "firm": [1, 3], "year": 0, "y": 0})
+    model = descend.fit(pd.concat([frame, bridges]), target="y", absorb=EFFECTS, loss=loss)
+    predict = model.predict if loss == "poisson" else lambda rows: model.predict_proba(rows)[:, 1]
+    assert model.fit.status == "certified" and "2 rows that the effects of worker and firm" in str(
+        model.summary()
+    )
+    assert predict(frame) == pytest.approx(with_dummies(frame, loss).mu, rel=1e-4)
+    assert predict(bridges).max() < 1e-8
+
+
 def test_a_new_level_is_the_average_one():
     frame = careers()
     model = descend.fit(frame, target="y", absorb=["worker", "year"], drop="firm", intercept=False)

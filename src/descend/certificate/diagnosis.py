@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from descend.certificate.dependence import ColumnBasis, relations_hold
+from descend.certificate.projection import eliminated
 from descend.certificate.separation import null_directions, plain_gram, standard_of
 from descend.data.block import Block, Point, by_row
 from descend.linalg.costs import affordable
@@ -37,6 +38,8 @@ def diagnosis(objective: LinearObjective, at: LinearEvaluation, name: Namer, bes
     if loss.link != "identity" and (alone := _separation_by_single_columns(objective, at, columns, name)):
         return alone
     if not affordable(objective, len(columns) + objective.intercept):
+        if eliminated(objective, columns):
+            return "with the free levels, some columns are nearly dependent or separate the outcomes"
         return f"{len(columns):,} unpenalised columns are too many for a proof, beyond two categories' levels"
     free = _FreeColumns(objective, at, columns, name)
     separation = free.separation(best_intercept) if loss.link != "identity" else ""

@@ -101,7 +101,7 @@ def projections(
     classes = data.outputs[0] if loss.per_class else 1
     ways: list[Categories] = []  # the categories that each eliminates
     if unheld[..., columns].all() and not (hessian and hessian.exact):
-        ways += _eliminated(objective, columns)
+        ways += eliminated(objective, columns)
     if affordable(objective, classes * (len(columns) + objective.intercept)):
         ways.append(())
     if not ways:
@@ -119,7 +119,7 @@ def projections(
             yield projection
 
 
-def _eliminated(objective: LinearObjective, columns: np.ndarray) -> list[Categories]:
+def eliminated(objective: LinearObjective, columns: np.ndarray) -> list[Categories]:
     """Among these columns, one or two categories that are worth eliminating, if there are any."""
     side = len(columns) + objective.intercept
     if objective.loss.per_class or (side < SMALL_COMPLEMENT / 4 and affordable(objective, side)):

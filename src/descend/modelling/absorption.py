@@ -1,11 +1,13 @@
 """What fixed effects need beside the fit: rows to leave out, the terms they swallow, and their count."""
 
+import collections
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from descend.certificate.dependence import ColumnBasis
@@ -38,13 +40,39 @@ class _Effect(NamedTuple):
     features: slice
     codes: np.ndarray  # of the rows that are kept
 
+    @property
+    def levels(self) -> int:
+        return self.features.stop - self.features.start
+
 
 class _LeftOut(NamedTuple):
-    """The rows of some levels whose targets were all at one limit, once earlier rows had been left out."""
+    """Rows whose targets are at a limit, and whose margins can go there without moving any later step's.
 
-    effect: _Effect  # with these rows' codes
-    sign: int
+    That takes moving some levels of one effect, or raising a group of the first effect's levels while
+    lowering the same group of the second's.
+    """
+
+    effects: list[_Effect]  # with these rows' codes
+    signs: np.ndarray
     X: ColumnBlocks
+    groups: list[np.ndarray]  # of each effect's levels
+
+    def move(self, x: np.ndarray) -> None:
+        """As little as makes these rows certain."""
+        lacking = CERTAIN - self.signs * (self.X @ x[:-1])
+        first, *second = (group[own.codes] for group, own in zip(self.groups, self.effects, strict=True))
+        shifts = np.zeros(max(group.max() for group in self.groups) + 1)
+        if not second:
+            np.maximum.at(shifts, first, lacking)
+            x[self.effects[0].features] += self.signs[0] * shifts
+            return
+        higher, lower = np.where(self.signs > 0, [first, *second], [*second, first])
+        # The groups' graph has no cycle, so these longest paths end.
+        while (shifts[higher] < shifts[lower] + lacking).any():
+            np.maximum.at(shifts, higher, shifts[lower] + lacking)
+        shifts -= shifts[np.bincount(self.groups[0]).argmax()]
+        for own, group, sign in zip(self.effects, self.groups, (1, -1), strict=True):
+            x[own.features] += sign * shifts[group]
 
 
 class Absorption:
@@ -58,6 +86,7 @@ class Absorption:
             design,
             [_Effect(name, own, blocks[own.start].codes) for name, own in spans.items()],
         )
+        self.effects.sort(key=lambda own: -own.levels)
         self.features = design.features_of(spans)
         self.swallowed, self.dropped = np.zeros((2, design.features), bool)
         self.left_out: list[_LeftOut] = []
@@ -65,33 +94,33 @@ class Absorption:
         self.data = data.take(self.rows)
 
     def _leave_out(self, data: Examples, loss: LossTerm) -> np.ndarray:
-        """A level has no finite effect if all its targets are at one limit."""
-        rows, limits = np.arange(len(data.y)), {-1: 0} if loss.link == "log" else {}
-        if loss.classifies or loss.link == "logit":
-            limits = {-1: 0, 1: 1}
-        is_counted = True if data.weights is None else data.weights > 0
-        resisting = {sign: (data.y != limit) & is_counted for sign, limit in limits.items()}
-        steps, idle = list(itertools.product(range(len(self.effects)), limits)), 0
-        for k, sign in itertools.cycle(steps):
-            effect = self.effects[k]
-            is_held = np.zeros(effect.features.stop - effect.features.start, bool)
-            is_held[effect.codes[resisting[sign][rows]]] = True
-            if data.weights is not None:  # a level without weight is at no limit
-                is_held |= np.bincount(effect.codes, data.weights[rows], len(is_held)) == 0
-            if (kept := is_held[effect.codes]).all():
-                if (idle := idle + 1) == len(steps):
-                    break
-                continue
-            self.left_out.append(
-                _LeftOut(effect._replace(codes=effect.codes[~kept]), sign, data.X[rows[~kept]])
+        """Until all effects are finite, as far as each alone and the widest two together can tell."""
+        rows = np.arange(len(data.y))
+        if not (loss.link != "identity" or loss.classifies):
+            return rows
+        # The way in which each row's loss falls for ever, or 0.
+        signs = 1 * ((data.y == 1) & (loss.link != "log")) - (data.y == 0)
+        has_weight = np.full(len(rows), True) if data.weights is None else data.weights > 0
+        singles = [[k] for k in range(len(self.effects))]
+        turns, idle = singles + [[0, 1]] * (len(singles) > 1), 0
+        for turn in itertools.cycle(turns):
+            effects, own_signs = [self.effects[k] for k in turn], signs[rows]
+            if idle == len(turns) or not own_signs.any():
+                break
+            find = _at_one_limit if len(turn) == 1 else _between_groups
+            groups, found = find(effects, own_signs, has_weight[rows])
+            idle += 1
+            for sign in (-1, 1) if len(turn) == 1 else (0,):
+                if len(lost := np.flatnonzero(found & (own_signs != -sign if sign else True))):
+                    coded = [own._replace(codes=own.codes[lost]) for own in effects]
+                    self.left_out.append(_LeftOut(coded, own_signs[lost], data.X[rows[lost]], groups))
+            if found.any():
+                self.effects = [own._replace(codes=own.codes[~found]) for own in self.effects]
+                rows, idle = rows[~found], 0
+        if not has_weight[rows].any():
+            raise ValueError(
+                f"{flag('absorb')}: the effects alone fit every outcome, and leave no row to fit"
             )
-            self.effects = [own._replace(codes=own.codes[kept]) for own in self.effects]
-            rows, idle = rows[kept], 0
-            if not len(rows):
-                raise ValueError(
-                    f"{flag('absorb')}: every level of {effect.column!r} has only one outcome, "
-                    "so the effects leave no row to fit"
-                )
         return rows
 
     def examine(self, problem: LinearProblem, free: np.ndarray) -> None:
@@ -101,8 +130,7 @@ class Absorption:
         self._counted = slice(None) if whole.all_weighted else whole.weights > 0
         if len(columns) < len(free):
             problem = problem.on_columns(columns)
-        effects = sorted(self.effects, key=lambda own: own.features.start - own.features.stop)
-        data = problem.local_data
+        effects, data = self.effects, problem.local_data
         if not (plan := schur_plan(problem, among(widest_first(own.features for own in effects), columns))):
             self.parameters = self._rank(effects)
             return
@@ -147,22 +175,21 @@ class Absorption:
             mean = shares @ x[features]
             x[features] = np.where(shares > 0, x[features] - mean, 0.0)
             x[-1] += mean
-        # A step's rows have no level of an earlier step, so going back leaves each step's rows as they are.
-        for (_, features, codes), sign, X in reversed(self.left_out):
-            lacking = np.zeros(features.stop - features.start)
-            np.maximum.at(lacking, codes, CERTAIN - sign * (X @ x[:-1]))
-            x[features] += sign * lacking
+        for step in reversed(self.left_out):
+            step.move(x)
         return replace(result, x=x, **problem.model(x))
 
     def notes(self) -> Iterator[str]:
-        for column, *_ in self.effects:
-            if steps := [own.effect.codes for own in self.left_out if own.effect.column == column]:
-                codes = np.concatenate(steps)
-                rows, levels = counted(len(codes), "row"), counted(len(np.unique(codes)), "level")
-                yield (
-                    f"left out {rows} in {levels} of {column}, where the effect is infinite "
-                    "as only one outcome occurs; that outcome is predicted there"
-                )
+        causes = collections.defaultdict(list)
+        for step in self.left_out:
+            causes[tuple(own.column for own in step.effects)].append(step.effects[0].codes)
+        for columns, steps in causes.items():
+            codes = np.concatenate(steps)
+            rows, levels = counted(len(codes), "row"), counted(len(np.unique(codes)), "level")
+            where = f"in {levels} of {columns[0]} with only one outcome"
+            if len(columns) > 1:
+                where = f"that the effects of {' and '.join(columns)} together separate"
+            yield f"left out {rows} {where}, as no finite effect fits them; their outcome is predicted there"
         reasons = {
             "swallow them": self.swallowed,
             "and earlier terms repeat them": self.dropped & ~self.swallowed,
@@ -171,6 +198,32 @@ class Absorption:
             if marked.any():
                 names = listing(marked_names(self.design, marked), 10)
                 yield f"held at 0, as the absorbed effects {reason}: {names}"
+
+
+def _at_one_limit(
+    effects: list[_Effect], signs: np.ndarray, has_weight: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each level as a group, and the rows of those whose targets are all at the same limit."""
+    codes, levels = effects[0].codes, effects[0].levels
+    totals, counts = (np.bincount(codes, own, levels) for own in (signs * has_weight, has_weight))
+    return [np.arange(levels)], (np.abs(totals) == counts)[codes] & has_weight
+
+
+def _between_groups(
+    effects: list[_Effect], signs: np.ndarray, has_weight: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The strongly connected components of two effects' levels, and the rows between them.
+
+    A row leads from its first level to its second if it resists a rise, and back if it resists a fall.
+    Only within a component are the effects finite, as in the Rasch model (Fischer, 1981).
+    """
+    first, second = effects[0].codes, effects[1].codes + np.intp(effects[0].levels)
+    there, back = (signs <= 0) & has_weight, (signs >= 0) & has_weight
+    starts, ends = np.append(first[there], second[back]), np.append(second[there], first[back])
+    side = effects[0].levels + effects[1].levels
+    graph = sp.csr_array((np.ones(len(starts)), (starts, ends)), (side, side))
+    labels = connected_components(graph, connection="strong")[1]
+    return np.split(labels, [effects[0].levels]), (labels[first] != labels[second]) & has_weight
 
 
 def _with_codes(X: np.ndarray | ColumnBlocks, spans: list[slice]) -> ColumnBlocks:
