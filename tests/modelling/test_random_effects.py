@@ -78,6 +78,14 @@ def test_each_smooth_loss_finds_the_variance_of_the_effects(rng, loss):
     assert model.fit.status == "certified" and terms(model).std_error.notna().all()
 
 
+@pytest.mark.parametrize("options", [{}, {"monotone": {"x": "increasing"}}])
+def test_effects_that_dwarf_the_noise_of_amounts_are_not_taken_for_it(rng, options):
+    room, effects, x = np.arange(400) % 40, rng.normal(0, 3, 40), rng.normal(size=400)
+    frame = pd.DataFrame({"room": room, "x": x, "y": rng.gamma(2, np.exp(effects[room] + x))})
+    variances = fit(frame, ["room"], loss="gamma", **options).variances
+    assert variances == pytest.approx({"room": effects.var(), "residual": 0.5}, rel=0.15)
+
+
 @pytest.mark.parametrize("groups", [100, 600])
 def test_a_logistic_variance_maximises_laplaces_approximation(rng, groups):
     """With the curvatures taken as fixed, it would be a third too small."""

@@ -184,6 +184,12 @@ def test_an_exact_fit_ends_quickly_and_says_so(X, z, steps):
     assert tuned.result.status == "certified" and "an exact fit" in tuned.notes[0] and len(steps) <= 15
 
 
+def test_levels_without_noise_keep_their_variance(rng):
+    effects = rng.normal(size=30)
+    tuned = tune(LinearProblem(np.eye(30).repeat(5, 0), effects.repeat(5), "squared"))
+    assert tuned.variances[0] == pytest.approx(effects.var(ddof=1), rel=1e-3) and tuned.dispersion < 1e-8
+
+
 def test_one_row_a_level_is_noise_unless_the_noise_is_known(rng):
     X, effects = sp.eye_array(200, format="csr"), rng.normal(size=200)
     tuned = tune(LinearProblem(X, effects, "squared"))

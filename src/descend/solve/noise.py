@@ -20,12 +20,14 @@ class Noise:
     count: float  # of the rows, where whole weights repeat them
     squares: float | None = None
     laplace: bool = False  # the curvatures move with the fit, and are not taken as fixed
+    working_squares: float = 0.0  # of the least squares problem that a Newton step solves
 
     def measured(self, problem: LinearProblem, loss: LossTerm, point: Point) -> "Noise":
         if self.squares is None:
             return self
-        squares, curvature = problem.data.total(_squares, loss, point, passes=0)
-        return replace(self, squares=squares / (curvature or problem.constants.typical_curvature))
+        squares, curvature, working = problem.data.total(_squares, loss, point, passes=0)
+        squares /= curvature or problem.constants.typical_curvature
+        return replace(self, squares=squares, working_squares=working)
 
 
 def row_count(problem: LinearProblem, repeats: bool = True) -> float:
@@ -85,13 +87,14 @@ def _residual_roots(block: Block, point: Point) -> float:
 
 
 @np.errstate(all="ignore")
-def _squares(block: Block, loss: LossTerm, point: Point) -> tuple[float, float]:
-    """Two sums whose ratio is the mean squared Pearson residual.
+def _squares(block: Block, loss: LossTerm, point: Point) -> tuple[float, float, float]:
+    """Two sums whose ratio is the mean squared Pearson residual, and the working squares.
 
     A loss without a dispersion has no variance function either, so there the curvature is averaged first.
     """
     y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
-    squares = loss.derivative(y, z) ** 2
+    squares, curvatures = weights * loss.derivative(y, z) ** 2, maths.to_numpy(block.curvatures(loss, point))
+    working = np.divide(weights * squares, curvatures, out=0 * squares, where=squares > 0).sum()
     if not loss.dispersed:
-        return weights @ squares, weights @ loss.curvature(y, z)
-    return weights @ np.where(squares == 0, 0.0, squares / loss.curvature(loss.predict(z), z)), weights.sum()
+        return squares.sum(), curvatures.sum(), working
+    return np.nansum(squares / loss.curvature(loss.predict(z), z)), weights.sum(), working

@@ -79,9 +79,12 @@ class Strengths:
         return np.broadcast_to(self.problem.l2, self.blocks.shape)
 
     def variance(self, block: int) -> float:
-        if self.remarks.get(block) in (NO_SIGNAL, ONE_ROW):
+        own, remark = self.blocks == block, self.remarks.get(block)
+        if remark in (NO_SIGNAL, ONE_ROW):
             return 0.0
-        return float(self.dispersion / self.problem.data.mass / self.l2[self.blocks == block].mean())
+        if remark == EXACT:  # the strength stopped short of its ratio to the noise
+            return float(np.square(self.problem.coefficients(self.x)[own]).sum() / self.edf[own].sum())
+        return float(self.dispersion / self.problem.data.mass / self.l2[own].mean())
 
 
 def obstacle(problem: LinearProblem, blocks: np.ndarray, count: float) -> str:

@@ -87,16 +87,23 @@ class Estimate:
         self.edf = np.where(model.held, 0.0, 1 - l2 * inverse)
         self.degrees = np.maximum(model.by_block(self.edf), 0.0)
         penalties = model.by_block(l2 * self.x[:width] ** 2)
-        if model.noise.squares is None:
-            self.residual_degrees, self.noise = math.inf, 1 / model.noise.mass
-        else:
-            # The blocks' coefficients count as further residuals, so that this is the noise's best value.
-            others = self.edf[model.blocks < 0].sum() + (len(step) - width)
-            self.residual_degrees = max(model.noise.count - others, 1e-3)
-            fall = 2 * self.gain + float(l2 @ (step[:width] * (model.x + self.x)[:width]))
-            squares = max(model.noise.squares - fall, 1e-12 * model.noise.squares, 1e-290)
-            self.noise = (squares + penalties.sum()) / self.residual_degrees
+        fall = 2 * self.gain + float(l2 @ (step[:width] * (model.x + self.x)[:width]))  # twice the loss's
+        self.noise, self.noise_degrees = self._noise(fall, penalties.sum())
         self.signals = penalties / self.noise
+
+    def _noise(self, fall: float, penalty: float) -> tuple[float, float]:
+        """And its degrees of freedom, which are infinite where a step takes it as known."""
+        noise, objective = self.model.noise, self.model.hessian.objective
+        if noise.squares is None:
+            return 1 / noise.mass, math.inf
+        share_left = max(1 - fall / max(noise.working_squares, 1e-290), 1e-12)
+        squares = max(share_left * noise.squares, 1e-290)
+        left = max(noise.count - self.edf.sum() - objective.intercept, 1e-3)
+        if not objective.loss.quadratic:
+            return squares / left, math.inf
+        # The blocks' coefficients count as further residuals, which makes this the most likely value.
+        degrees = left + self.degrees.sum()
+        return (squares + penalty) / degrees, degrees
 
     @cached_property
     def vanished(self) -> np.ndarray:
@@ -136,7 +143,7 @@ class Estimate:
     def scoring_step(self, lowest: np.ndarray) -> np.ndarray:
         """In the logarithms of the strengths."""
         shared = self.signals / self._excess  # the information that each block shares with the noise
-        information = self.information - np.outer(shared, shared) / self.residual_degrees
+        information = self.information - np.outer(shared, shared) / self.noise_degrees
         information += 1e-9 * np.diag(self.information.diagonal())
         scores, still = self.signals - self.degrees, self.vanished
         if (model := self.model).noise.laplace:
