@@ -131,6 +131,6 @@ def test_the_basis_of_levels_solves_and_bounds_as_the_inverse_does(seed):
     scaled = columns.toarray() * scale
     inverse = np.linalg.inv(scaled.T * weights @ scaled)
     split = LevelSplit(MemoryMatrix.of(columns[:, :-1]), (slice(2, 10),), True)
-    basis = LevelBasis(split, weights, scale, weights > 0, 0 * weights)
+    basis = LevelBasis(split, weights, scale, weights > 0, 0.0)
     assert basis.solve(rhs) == pytest.approx(inverse @ rhs)
     assert np.all(basis.bound(abs(rhs)) >= abs(inverse) @ abs(rhs))

@@ -144,7 +144,7 @@ def test_the_basis_bounds_the_margins_and_the_energy_of_any_move(shape):
     matrix, weights = MemoryMatrix.of(X), np.exp(3 * rng.normal(size=ROWS))
     columns = np.column_stack([X.toarray(), np.ones(ROWS)])
     split = LevelSplit(matrix, matrix.categories()[:2], True)
-    basis = LevelBasis(split, weights, np.ones(columns.shape[1]), weights > 0, 0 * weights)
+    basis = LevelBasis(split, weights, np.ones(columns.shape[1]), weights > 0, 0.0)
     assert basis.well_conditioned and basis.relations_hold()
     for rows in (np.eye(ROWS)[5], rng.normal(size=ROWS), np.sign(columns[:, 2:].argmax(axis=1) - 40.5)):
         rhs, roots = rows @ columns, np.sqrt(weights)
@@ -160,9 +160,7 @@ def test_a_row_without_slack_may_not_be_the_only_link_between_levels():
         firm[0] = link
         matrix = MemoryMatrix.of(ColumnBlocks(coded(worker, firm)).tocsr())
         split = LevelSplit(matrix, matrix.categories(), False)
-        assert (
-            LevelBasis(split, weights, np.ones(matrix.width), weights >= 0, weights).well_conditioned == holds
-        )
+        assert LevelBasis(split, weights, np.ones(matrix.width), weights >= 0, 0.0).well_conditioned == holds
 
 
 @pytest.mark.parametrize("loss", ["squared", "poisson"])

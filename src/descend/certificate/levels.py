@@ -72,7 +72,7 @@ class LevelBasis:
     """As `ColumnBasis`, for the Gram matrix under these weights. Vectors are for columns times `scale`.
 
     Relations must hold in the `counted` rows, which include all that have weight. A right-hand side is a sum
-    over the rows, of `terms` of these sizes.
+    over the rows, and `energy` that of its terms squared over the weights.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class LevelBasis:
         weights: np.ndarray,
         scale: np.ndarray,
         counted: np.ndarray,
-        terms: np.ndarray,
+        energy: float,
     ) -> None:
         self.split, self.scale, self.rows = split, scale, slice(None) if counted.all() else counted
         self.own = own = split.eliminated(weights, np.zeros(len(scale)))
@@ -92,9 +92,7 @@ class LevelBasis:
         self.well_conditioned = (
             self.border.well_conditioned and own.reciprocals[unweighted[unweighted >= 0]].all()
         )
-        self._noise = (ROUNDINGS * EPSILON) ** 2 * (
-            terms @ np.divide(terms, weights, out=np.zeros(len(terms)), where=weights > 0)
-        )
+        self._noise = (ROUNDINGS * EPSILON) ** 2 * energy
         self.graph = LevelGraph(split, weights, own, counted) if own.sparse else None
         if self.graph and self.well_conditioned:
             self.well_conditioned = self.graph.is_valid and self._feedback() < 1 / 4

@@ -184,7 +184,7 @@ class Projection:
             split = LevelSplit.of(data, self.levels, objective.intercept)
         else:
             split = LevelSplit(data.matrix.take_columns(self.columns), self.levels, objective.intercept)
-        terms = np.hstack(data.total(_listed_terms, self.slack.dual, passes=0))
+        energies = data.total(_energies, self.slack, passes=0)
         each = (
             [data.whole.weights]
             if objective.loss.quadratic
@@ -192,7 +192,7 @@ class Projection:
         )
         for k, weights in enumerate(each):
             counted = np.concatenate(data.total(_Counted(self.slack, k).listed, passes=0))
-            basis = LevelBasis(split, weights, self.scale[: self.side], counted, terms[k])
+            basis = LevelBasis(split, weights, self.scale[: self.side], counted, energies.max())
             if not (basis.well_conditioned and basis.relations_hold()):
                 return False
             self.bases.append(basis)
@@ -317,9 +317,14 @@ def _term_sums(block: Block, slack: _Slack, dual: DualPoint) -> np.ndarray:
     return slack.matrix(block).transposed_times(abs(by_row(block.weights, dual.values(block))))
 
 
-def _listed_terms(block: Block, dual: DualPoint) -> list[np.ndarray]:
-    terms = by_row(block.weights, dual.values(block))
-    return [np.abs(terms, out=terms).reshape(len(block), -1).T]
+@np.errstate(all="ignore")
+def _energies(block: Block, slack: _Slack) -> np.ndarray:
+    """For each output, the sum of (p u)^2 over the weights of its Gram matrix."""
+    u = slack.dual.values(block)
+    ratios = (
+        u if slack.dual.loss.quadratic else np.nan_to_num(u / slack.values(block), posinf=0.0, neginf=0.0)
+    )
+    return np.atleast_1d(maths.weighted_sum(block.weights, u * ratios))
 
 
 def _grams(block: Block, slack: _Slack, standard: Standardisation) -> tuple[np.ndarray, ...]:

@@ -24,6 +24,7 @@ from descend.losses.loss_term import LossTerm
 from descend.modelling.design.table import TableDesign
 from descend.modelling.estimability import ordered_factor
 from descend.modelling.inference.terms import absorbed_spans
+from descend.modelling.predictor import Design
 from descend.modelling.strengths import marked_names
 from descend.problems.linear import LinearProblem
 from descend.solve.result import Result
@@ -76,11 +77,10 @@ class _LeftOut(NamedTuple):
 
 
 class Absorption:
-    """`data` has the `rows` that are kept. `examine` then finds the `dropped` features, and `parameters`."""
+    """It keeps these `rows`, or else all. `examine` then finds the `dropped` features, and `parameters`."""
 
     def __init__(self, design: TableDesign, data: Examples, loss: LossTerm) -> None:
         spans = absorbed_spans(design)
-        data = replace(data, X=_with_codes(data.X, list(spans.values())))
         blocks = {columns.start: block for columns, block in data.X.placed()}
         self.design, self.effects = (
             design,
@@ -90,14 +90,13 @@ class Absorption:
         self.features = design.features_of(spans)
         self.swallowed, self.dropped = np.zeros((2, design.features), bool)
         self.left_out: list[_LeftOut] = []
-        self.rows = self._leave_out(data, loss)
-        self.data = data.take(self.rows)
+        self.rows: np.ndarray | None = None
+        if loss.link != "identity" or loss.classifies:
+            self.rows = self._leave_out(data, loss)
 
     def _leave_out(self, data: Examples, loss: LossTerm) -> np.ndarray:
         """Until all effects are finite, as far as each alone and the widest two together can tell."""
         rows = np.arange(len(data.y))
-        if not (loss.link != "identity" or loss.classifies):
-            return rows
         # The way in which each row's loss falls for ever, or 0.
         signs = 1 * ((data.y == 1) & (loss.link != "log")) - (data.y == 0)
         has_weight = np.full(len(rows), True) if data.weights is None else data.weights > 0
@@ -226,11 +225,11 @@ def _between_groups(
     return np.split(labels, [effects[0].levels]), (labels[first] != labels[second]) & has_weight
 
 
-def _with_codes(X: np.ndarray | ColumnBlocks, spans: list[slice]) -> ColumnBlocks:
-    """A small table's matrix comes dense."""
+def with_codes(X: np.ndarray | ColumnBlocks, design: Design) -> ColumnBlocks:
+    """As `Absorption` takes it. A narrow table's matrix comes dense."""
     if isinstance(X, ColumnBlocks):
         return X
-    parts = np.hsplit(X, [end for own in spans for end in (own.start, own.stop)])
+    parts = np.hsplit(X, [end for own in absorbed_spans(design).values() for end in (own.start, own.stop)])
     return ColumnBlocks(
         [Codes(own.argmax(axis=1), own.shape[1]) if k % 2 else own for k, own in enumerate(parts)]
     )

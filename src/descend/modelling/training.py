@@ -18,7 +18,7 @@ from descend.losses.deviances import NegativeBinomial, Poisson
 from descend.losses.loss_term import LossTerm
 from descend.losses.named import named_loss
 from descend.modelling import labels, strengths
-from descend.modelling.absorption import Absorption
+from descend.modelling.absorption import Absorption, with_codes
 from descend.modelling.design.matrix import dense_if_small, expanded
 from descend.modelling.design.table import TableDesign
 from descend.modelling.inference.terms import absorbed_spans
@@ -217,11 +217,13 @@ def read_training(
     classes, y = _target(data, loss)
     if setup.positive is not None:
         classes, y = labels.with_positive(setup.positive, classes, y)
-    if absorption := _absorption(design, replace(data, y=y), loss, classes):
-        data, y = absorption.data, absorption.data.y
-        learnt = learnt._replace(
-            data=data, keys={name: own[absorption.rows] for name, own in learnt.keys.items()}
-        )
+    absorption = None
+    if isinstance(design, TableDesign) and absorbed_spans(design):
+        data, keys = replace(data, X=with_codes(data.X, design), y=y), learnt.keys
+        absorption = _absorption(design, data, loss, classes)
+        if (rows := absorption.rows) is not None:
+            data, keys = data.take(rows), {name: own[rows] for name, own in keys.items()}
+        learnt, y = learnt._replace(data=data, keys=keys), data.y
     # Trials repeat a row. Another exposure that weighs it has a unit, such as days.
     has_unit = learnt.recipe is not None and learnt.recipe.rates and loss.dispersed
     prior = Prior(_problem(learnt, setup, loss, classes, y), repeats=not has_unit)
@@ -293,10 +295,8 @@ def _check_absorbing(given: Data, setup: Setup, penalised: bool) -> None:
 
 
 def _absorption(
-    design: Design, data: Examples, loss: LossTerm, classes: np.ndarray | None
-) -> Absorption | None:
-    if not (isinstance(design, TableDesign) and absorbed_spans(design)):
-        return None
+    design: TableDesign, data: Examples, loss: LossTerm, classes: np.ndarray | None
+) -> Absorption:
     if classes is not None and (data.y.ndim == 2 or len(classes) > 2 or loss.per_class):
         raise ValueError(
             f"{flag('absorb')} needs one margin a row, but the {loss.name} loss has one for each of "

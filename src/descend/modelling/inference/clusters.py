@@ -43,8 +43,10 @@ class Clusters:
         masses = np.bincount(self._codes, maths.to_numpy(self._rows.weights))
         self.count = int(np.count_nonzero(masses))
         self._slopes = np.concatenate(problem.data.total(listed_slopes, problem.loss, point, passes=0))
-        curvatures = problem.data.total(Block.listed_curvatures, sandwich.observed_loss, point, passes=0)
-        self._curvatures = np.concatenate([maths.to_numpy(own) for own in curvatures])
+        self._curvatures, curved = maths.to_numpy(self._rows.weights), sandwich.observed_loss
+        if not curved.quadratic:
+            curvatures = problem.data.total(Block.listed_curvatures, curved, point, passes=0)
+            self._curvatures = np.concatenate([maths.to_numpy(own) for own in curvatures])
 
         terms = len(sandwich.covered)
         self.meat = np.zeros((terms, terms))
