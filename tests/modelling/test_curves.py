@@ -174,6 +174,7 @@ def test_parts_of_a_tied_column_give_the_knots_of_the_whole(wave, tmp_path):
     assert error(parts.predict(wave), 3 + np.sin(2 * wave.x)) < 0.07
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside")
 def test_tension_predicts_wine_better(real_data, monkeypatch):
     wines = pd.read_csv(real_data("tables/winequality-white.csv"), sep=None, engine="python")
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 
 import descend
 
@@ -48,6 +49,31 @@ def test_the_intercept_is_the_mean_of_the_reference(frame, column, level, groups
 def test_predictions_do_not_depend_on_the_reference(frame, options):
     usual, chosen = (descend.fit(frame, reference=own, **options) for own in (None, ["kind=<=b", "age=70"]))
     np.testing.assert_allclose(chosen.predict(frame), usual.predict(frame), atol=1e-4)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared_hinge"])
+@pytest.mark.parametrize("level", ["a", "C"])
+def test_nor_do_those_of_levels_that_are_shrunk(frame, loss, level):
+    frame["y"] = (frame.y > 2) & (frame.kind != "C") & ~frame.age.between(30, 35)
+    options = {"bins": {"age": [30, 35, 60]}, "loss": loss, "tol": 1e-12}
+    usual, chosen = (
+        descend.fit(frame, reference=own, **options) for own in (None, {"kind": level, "age": 70})
+    )
+    assert "shrunk" in str(usual)
+    assert chosen.fit.objective == pytest.approx(usual.fit.objective, rel=1e-9)
+
+
+def test_the_table_is_that_of_statsmodels(frame):
+    frame = frame.dropna()
+    model = descend.fit(frame, categorical="code", reference={"kind": "a", "code": 2}, interact="age:code")
+    theirs = smf.ols("y ~ C(kind, Treatment('a')) + age * C(code, Treatment(2))", frame).fit()
+    found = pd.DataFrame(model.summary().to_dict())
+    order, their_order = found.coef.argsort(), theirs.params.to_numpy().argsort()
+    np.testing.assert_allclose(found.coef[order], theirs.params.iloc[their_order], rtol=1e-6)
+    expected = theirs.cov_params().to_numpy()[np.ix_(their_order, their_order)]
+    np.testing.assert_allclose(model.cov()[np.ix_(order, order)], expected, atol=1e-9)
+    np.testing.assert_allclose(found.std_error[order] ** 2, expected.diagonal(), rtol=1e-6)
+    assert list(model.effects("code").to_dict()["weight"]) == list(frame.groupby("code").size())
 
 
 @pytest.mark.parametrize("options", [{}, {"l2": 0.1}, {"monotone": {"age": "increasing"}}], ids=str)

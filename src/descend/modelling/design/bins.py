@@ -13,8 +13,8 @@ from descend.files.flags import flag, option_name
 from descend.files.tables.spelling import value_text
 from descend.files.tables.table import Table
 from descend.files.wording import counted, listing
-from descend.modelling.design.monotone import steps_to
 from descend.modelling.design.numeric import given_number, is_rising, numbers_in
+from descend.modelling.design.steps import steps_through, steps_to
 from descend.modelling.design.summary import Summary
 from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, Sign, TermSpec
 
@@ -28,6 +28,7 @@ class Bins(Encoder, frozen=True, tag="bins"):
     has_baseline: bool  # then the `reference` has no feature
     reference: int = 0  # a range, by the number of edges below it
     sign: Sign = 0
+    through_lowest: bool = False  # the usual baseline, where the user chose another
     heading: ClassVar[str] = "in bins"
     modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "numeric")
 
@@ -51,7 +52,8 @@ class Bins(Encoder, frozen=True, tag="bins"):
         bins = cls(
             spec.column, summary.unit, list(spec.values), summary.missing > 0, spec.baseline, 0, spec.sign
         )
-        return bins if spec.reference is None else replace(bins, reference=bins._range_of(spec.reference))
+        reference = 0 if spec.reference is None else bins._range_of(spec.reference)
+        return replace(bins, reference=reference, through_lowest=spec.baseline and reference > 0)
 
     def _range_of(self, text: str) -> int:
         """By its name, or by a value in it."""
@@ -104,13 +106,15 @@ class Bins(Encoder, frozen=True, tag="bins"):
         )
 
     def steps(self) -> np.ndarray | None:
-        return steps_to(self._ranks) if self.sign else None
+        if self.sign:
+            return steps_to(self._ranks)
+        return steps_through(0, self.features) if self.through_lowest else None
 
     def signs(self) -> np.ndarray:
         return self.sign * np.nan_to_num(np.sign(self._ranks))
 
     def as_factor(self, other: Encoder) -> Self:
-        return replace(self, has_baseline=False) if other.is_smoothed else self
+        return replace(self, has_baseline=self.has_baseline and not other.is_smoothed, through_lowest=False)
 
     def encode(self, table: Table, notices: list[str]) -> Iterator[Codes]:
         values = numbers_in(self.unit, table, self.column)

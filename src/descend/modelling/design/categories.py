@@ -13,7 +13,7 @@ from descend.files.tables.spelling import category_keys, clean, may_be_values, r
 from descend.files.tables.table import Table
 from descend.files.wording import counted, listing, natural_key
 from descend.modelling.design.kinds import is_numeric, matches_case
-from descend.modelling.design.monotone import steps_to
+from descend.modelling.design.steps import steps_through, steps_to
 from descend.modelling.design.summary import Summary
 from descend.modelling.design.term import BASELINE, MISSING_NAME, MOST_FEATURES, Encoder, Sign, TermSpec
 
@@ -21,6 +21,8 @@ from descend.modelling.design.term import BASELINE, MISSING_NAME, MOST_FEATURES,
 FEW_LEVELS = 20
 # With fewer rows, or events, a free level predicts over 1% worse than a shrunk one.
 THIN = 10
+# A table of steps between more levels would be written out as dense columns.
+MOST_STEPS = 300
 
 
 class Categories(Encoder, frozen=True, tag="categories"):
@@ -32,6 +34,7 @@ class Categories(Encoder, frozen=True, tag="categories"):
     order: tuple[str, ...] = ()  # of the levels, where it is declared
     sign: Sign = 0
     reference: str | None = None  # the user's baseline, which effects are measured from even if there is none
+    through: str | None = None  # the usual baseline, where the user chose another
     heading: ClassVar[str] = "categories"
     reads_text: ClassVar[bool] = True
     if_unseen: ClassVar[str] = "adds nothing"  # what a new level does, where there is no baseline
@@ -59,14 +62,16 @@ class Categories(Encoder, frozen=True, tag="categories"):
                 f"make it an ordered category in a frame or Parquet, or give numbers and {flag('bins')}"
             )
         reference = None if spec.reference is None else _level(spec, spec.reference, levels, match_case)
-        baseline = None
+        baseline = through = None
         if spec.baseline:
-            baseline = (summary.first_level or _commonest(levels, masses)) if reference is None else reference
+            baseline = summary.first_level or _commonest(levels, masses)
+            if reference not in (None, baseline):
+                baseline, through = reference, baseline if len(levels) <= MOST_STEPS else None
         if spec.sign:  # a level without rows must keep its place too
             levels = [*filter(None, summary.order), *[""] * ("" in levels)]
         if baseline is not None:
             levels.remove(baseline)
-        return cls(spec.column, levels, baseline, match_case, summary.order, spec.sign, reference)
+        return cls(spec.column, levels, baseline, match_case, summary.order, spec.sign, reference, through)
 
     def describe(self) -> str:
         return f"{len(self.known):,}"
@@ -89,7 +94,8 @@ class Categories(Encoder, frozen=True, tag="categories"):
         return sorted(features, key=lambda k: (not known[k], places.get(known[k], 0), natural_key(known[k])))
 
     def is_valid(self) -> bool:
-        return self.reference is None or self.reference in self.known
+        is_known = self.reference is None or self.reference in self.known
+        return is_known and (self.through is None or self.through in self.levels)
 
     @property
     def _places(self) -> dict[str | None, int]:
@@ -101,13 +107,16 @@ class Categories(Encoder, frozen=True, tag="categories"):
         return np.array([places.get(level, np.nan) for level in self.levels]) - places.get(self.baseline, 0)
 
     def steps(self) -> np.ndarray | None:
-        return steps_to(self._ranks) if self.sign else None
+        if self.sign:
+            return steps_to(self._ranks)
+        return None if self.through is None else steps_through(self.levels.index(self.through), self.features)
 
     def signs(self) -> np.ndarray:
         return self.sign * np.nan_to_num(np.sign(self._ranks)) if self.sign else super().signs()
 
     def as_factor(self, other: Encoder) -> Self:
-        return replace(self, levels=self.known, baseline=None) if other.is_smoothed else self
+        factor = replace(self, levels=self.known, baseline=None) if other.is_smoothed else self
+        return replace(factor, through=None)
 
     def encode(self, table: Table, notices: list[str]) -> Iterator[Codes]:
         column = table.columns[self.column]
