@@ -301,9 +301,13 @@ def test_what_a_model_cannot_give_is_refused_with_the_reason(options, ask, why):
         ask(descend.fit(frame, **options), frame)
 
 
-def test_rows_of_a_separated_level_have_no_interval_and_the_others_do():
+def test_a_separated_level_leaves_the_others_their_intervals_and_their_test():
     frame = table("poisson")[["age", "area", "y"]]
     frame = pd.concat([frame, frame[:3].assign(area="rare", y=0.0)])
+    model = descend.fit(frame, loss="poisson")
+    assert model.test("Area") == pytest.approx(
+        descend.fit(frame[:ROWS], loss="poisson").test("area"), rel=0.2
+    )
     with pytest.warns(UserWarning, match="no interval for 3 rows"):
-        low, _ = descend.fit(frame, loss="poisson").predict_interval(frame)
+        low, _ = model.predict_interval(frame)
     assert (np.isnan(low) == (frame.area == "rare")).all()

@@ -88,7 +88,11 @@ def full_page():
         Run("SGD", [noisy, validated], why_no_guarantee=AWKWARD),
     ]
     curve = report.cross_validation_chart([1, 2], [[1, 2]], chosen=1, score_name=r"<script> $\cost$")
-    model = ModelView([Effect(AWKWARD, {"Coefficient": "2"}, 2, 1, 3)], [curve], [AWKWARD])
+    cells = [
+        [AWKWARD, "odds ratio", "95% low", "95% high", "weight"],
+        [AWKWARD, "1.0709", "0.7040", "1.629", "199,825"],
+    ]
+    model = ModelView([Effect(AWKWARD, {"Coefficient": "2"}, 2, 1, 3)], [(curve, cells)], [], [AWKWARD])
     return report.html_page(runs, title=AWKWARD, facts={AWKWARD: AWKWARD}, model=model)
 
 

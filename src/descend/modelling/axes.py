@@ -73,7 +73,10 @@ def position_of(model: Predictor, column: Any, pairs: bool = False) -> int:
         raise ValueError("a model of a LIBSVM file has no named columns; its summary has each feature")
     names = [encoder.column for encoder in design.encoders]
     names += map(":".join, design.interactions) if pairs else []
-    if (name := str(column)) not in names:
+    name = str(column)
+    if len(alike := [own for own in names if own.casefold() == name.casefold()]) == 1:
+        name = alike[0]
+    if name not in names:
         close = difflib.get_close_matches(name, names, n=1)
         hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(names, 20)}"
         raise ValueError(f"the model has no term for {name!r}; {hint}")

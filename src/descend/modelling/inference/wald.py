@@ -33,10 +33,13 @@ def column_test(covariance: Covariance, position: int) -> WaldTest:
     origins = [*((own.column,) for own in design.encoders), *design.interactions]
     tested = [set(origins[position]) <= set(own) for own in origins]
     features, wanted = np.flatnonzero(np.repeat(tested, np.diff(design.starts))), ":".join(origins[position])
-    curves = [feature for curve in curves_of(design).values() for feature in curve.features]
-    places = covariance.places(np.setdiff1d(features, curves))
-    if covariance.matrices is not None and np.append(model.inference.prior_precisions, 1.0)[places].any():
-        raise ValueError(f"this model has no test of {wanted!r}, which is shrunk, random or absorbed")
+    if covariance.matrices is not None:
+        # A level that is shrunk, as one without events is, has no p-value and leaves the test to the others.
+        is_free = np.append(model.inference.prior_precisions, 1.0)[covariance.places(features)] == 0
+        curves = [feature for curve in curves_of(design).values() for feature in curve.features]
+        features = features[is_free | np.isin(features, curves)]
+        if not (len(features) and features[0] < design.starts[position + 1]):
+            raise ValueError(f"this model has no test of {wanted!r}, which is shrunk, random or absorbed")
     if not (found := wald_test(covariance, features)):
         raise covariance.refusal(
             f"test of {wanted!r}", "its covariance is singular, as with too few clusters"
