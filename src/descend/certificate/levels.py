@@ -4,6 +4,7 @@ The levels are eliminated as in `linalg/schur.py`, and only the border needs a `
 category's block is diagonal, so its inverse is known. The second's is bounded by `LevelGraph`.
 """
 
+import itertools
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -12,11 +13,10 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from descend.certificate.dependence import SMALLEST_EIGENVALUE, ColumnBasis, whole_multiples
-from descend.kernels.threads import LARGEST_SHARE, shares
 from descend.linalg.schur import Elimination, LevelSplit, SchurFactor
 from descend.numerics.rounding import EPSILON, sum_error
 
-PANEL = 1_000_000  # entries
+PANEL = 2_000_000  # entries
 ROUNDINGS = 30  # in a level's sum. Conjugate gradients that went on would chase them into the null space
 
 
@@ -217,7 +217,8 @@ def rounding_sizes(own: Elimination, rows: int) -> np.ndarray:
 
 def _magnitudes(matrix: sp.csr_array) -> Iterator[tuple[slice, sp.csr_array]]:
     """Of some rows at a time, to spare memory. SciPy's `abs` would sort each row first."""
-    for start, stop in shares(matrix.shape[0], LARGEST_SHARE * matrix.nnz / PANEL):
+    cuts = np.linspace(0, matrix.shape[0], 2 + matrix.nnz // PANEL).astype(int)
+    for start, stop in itertools.pairwise(cuts):
         edges = matrix.indptr[start : stop + 1]
         own = slice(edges[0], edges[-1])
         entries = np.abs(matrix.data[own]), matrix.indices[own], edges - edges[0]

@@ -122,11 +122,17 @@ class Absorption:
             )
         return rows
 
-    def examine(self, problem: LinearProblem, free: np.ndarray) -> None:
-        """Find the `free` features that the effects and earlier ones repeat. `problem` has no penalty."""
-        columns, problem = np.flatnonzero(free | self.features), problem.presolved
+    def examine(self, problem: LinearProblem, free: np.ndarray, clusters: Sequence[np.ndarray]) -> None:
+        """`problem` has the kept rows, and no penalty."""
         whole = problem.local_data.whole
         self._counted = slice(None) if whole.all_weighted else whole.weights > 0
+        self._find_repeats(problem.presolved, free)
+        self.nested_parameters = self._nested_parameters(clusters)
+        self.effects = [own._replace(codes=np.empty(0)) for own in self.effects]  # to spare memory
+
+    def _find_repeats(self, problem: LinearProblem, free: np.ndarray) -> None:
+        """The effects' rank, and the `free` features that they and earlier ones repeat."""
+        columns = np.flatnonzero(free | self.features)
         if len(columns) < len(free):
             problem = problem.on_columns(columns)
         effects, data = self.effects, problem.local_data
@@ -156,7 +162,7 @@ class Absorption:
         repeats = (max(_components(earlier, codes[k]) for earlier in codes[:k]) for k in range(1, len(codes)))
         return int(levels - sum(repeats))
 
-    def nested_parameters(self, keys: Sequence[np.ndarray]) -> int:
+    def _nested_parameters(self, keys: Sequence[np.ndarray]) -> int:
         """Of the effects whose levels each lie in one cluster, beside the constant. They cost no freedom."""
         nested = self.effects
         for rows in (slice(FIRST_LOOK), slice(None)):

@@ -45,6 +45,10 @@ def _groups(source: Source, position: int, column: Column | None, recipe: Recipe
     return column.by_row(groups)
 
 
+def clusters_of(keys: Keys) -> list[np.ndarray]:
+    return [keys[option] for option in ("cluster", SECOND_CLUSTER) if option in keys]
+
+
 def check_keys(table: Table, recipe: Recipe) -> None:
     for key, own in table.keys.items():
         option = "cluster" if key == SECOND_CLUSTER else key

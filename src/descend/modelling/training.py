@@ -32,6 +32,7 @@ from descend.modelling.predictor import Design, FitRecord, if_finite
 from descend.modelling.reading import read_prepared, scored_rows
 from descend.modelling.scores import as_scored, targets_and_margins
 from descend.modelling.shrinkage import Shrinkage
+from descend.modelling.splitting import clusters_of
 from descend.modelling.strengths import FeatureBlock
 from descend.penalties.constraints import Box
 from descend.problems.linear import LinearProblem
@@ -324,7 +325,7 @@ def _penalised(
         l2 += others * (prior.l2 if setup.l2 is None else setup.l2)
     l1 = others * setup.l1 if setup.l1 else 0.0
     if absorption:
-        absorption.examine(prior.problem, l2 + l1 == 0)
+        absorption.examine(prior.problem, l2 + l1 == 0, clusters_of(learnt.keys))
     if absorption and absorption.dropped.any():  # any l2 holds them at 0
         l2 = np.where(absorption.dropped, prior.l2, l2)
         shrinkage = shrinkage and replace(shrinkage, l2=l2)

@@ -30,9 +30,9 @@ from descend.modelling.inference.levels import (
 )
 from descend.modelling.inference.sandwich import MOST_FEATURES, RIGID, Sandwich, hessian_kind
 from descend.modelling.inference.terms import curves_of, single_features, unlisted
-from descend.modelling.options import SECOND_CLUSTER
 from descend.modelling.predictor import NOT_INFERRED, Inference, if_finite
 from descend.modelling.shrinkage import FEW_FEATURES
+from descend.modelling.splitting import clusters_of
 from descend.modelling.training import Training
 from descend.solve.result import Result, Status
 
@@ -231,9 +231,9 @@ def _by_rows(
 
 def _by_clusters(sandwich: Sandwich, goodness: Goodness, training: Training) -> tuple[_Kind, int]:
     """And the number of clusters, which of two columns is the smaller. The corrections are fixest's."""
-    keys = [training.keys[option] for option in ("cluster", SECOND_CLUSTER) if option in training.keys]
+    keys = clusters_of(training.keys)
     clusters = Clusters(sandwich, *keys) if len(keys) == 1 else TwoWayClusters(sandwich, *keys)
-    nested = training.absorption.nested_parameters(keys) if training.absorption else 0
+    nested = training.absorption.nested_parameters if training.absorption else 0
     meat = clusters.meat * np.divide(clusters.count, clusters.count - 1)
     meat *= np.divide(goodness.rows - 1, max(goodness.rows - sandwich.parameters + nested, 0))
     return _Kind([sandwich.robust(meat, goodness.dispersion)], *clusters.support()), clusters.count
