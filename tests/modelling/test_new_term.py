@@ -1,5 +1,6 @@
 """The new kind of term of docs/architecture.md, run from the page itself in a process of its own."""
 
+import io
 import re
 import subprocess
 import sys
@@ -25,6 +26,12 @@ def test_one_file_and_one_line_give_a_flag_and_a_stored_model(tmp_path):
     program = COMMAND.format(line=re.search(r'`("square": .*?)`', section)[1])
     x = np.linspace(-2, 3, 30)
     pd.DataFrame({"x": x, "y": 1 + 4 * x**2}).to_csv(tmp_path / "t.csv", index=False)
-    for arguments in ("fit t.csv --square x -o model", "predict model t.csv -o out.csv"):
-        subprocess.run([sys.executable, "-c", program, *arguments.split()], cwd=tmp_path, check=True)
+    for arguments in (
+        "fit t.csv --square x -o model",
+        "predict model t.csv -o out.csv",
+        "show model --effects x --csv",
+    ):
+        shown = subprocess.check_output([sys.executable, "-c", program, *arguments.split()], cwd=tmp_path)
+    effects = pd.read_csv(io.BytesIO(shown))
+    np.testing.assert_allclose(effects.effect, 4 * (effects.value**2 - x.mean() ** 2), atol=1e-9)
     np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv").prediction, 1 + 4 * x**2)

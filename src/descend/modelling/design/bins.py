@@ -30,7 +30,7 @@ class Bins(Encoder, frozen=True, tag="bins"):
     sign: Sign = 0
     through_lowest: bool = False  # the usual baseline, where the user chose another
     heading: ClassVar[str] = "in bins"
-    modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "numeric")
+    modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "reference", "monotone", "numeric")
 
     @classmethod
     def checked_values(cls, values: tuple[Any, ...]) -> tuple[float, ...]:

@@ -37,6 +37,7 @@ class Categories(Encoder, frozen=True, tag="categories"):
     through: str | None = None  # the usual baseline, where the user chose another
     heading: ClassVar[str] = "categories"
     reads_text: ClassVar[bool] = True
+    modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "reference", "monotone")
     if_unseen: ClassVar[str] = "adds nothing"  # what a new level does, where there is no baseline
 
     @classmethod

@@ -20,7 +20,7 @@ LEFT_OUT = "left out, "
 def describe_choices(choices: Choices, summaries: Mapping[str, Summary], recipe: Recipe) -> list[str]:
     design, specs = choices.design, {term.column: term for term in recipe.terms}
     encoders, target = design.encoders, design.roles.target
-    numeric = [e.column for e in encoders if isinstance(e, Numeric) and e.unit not in (DATE, DURATION)]
+    numeric = [e.column for e in encoders if type(e) is Numeric and e.unit not in (DATE, DURATION)]
     logged = [e.column for e in encoders if specs[e.column].logged]
     measured = [target, *(e.column for e in encoders if not e.reads_text)]
     categories = [e for e in encoders if isinstance(e, Categories)]

@@ -37,6 +37,7 @@ class Numeric(Encoder, frozen=True, tag="numeric"):
     sign: Sign = 0
     grouped: ClassVar[bool] = False
     sums_to_one: ClassVar[bool] = False
+    modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "reference", "monotone")
 
     @classmethod
     def learn(cls, spec: TermSpec, summary: Summary) -> Self | str:

@@ -50,7 +50,7 @@ class Spline(Encoder, frozen=True, tag="spline"):
     reference: float | None = None  # the value that effects are measured from, in place of `fill`
     heading: ClassVar[str] = "curves"
     needs_quantiles: ClassVar[bool] = True
-    modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "numeric", "log")
+    modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "reference", "monotone", "numeric", "log")
 
     @classmethod
     def suits(cls, summary: Summary) -> bool:

@@ -89,7 +89,7 @@ class Encoder(Term, frozen=True):
     needs_quantiles: ClassVar[bool] = False
     sums_to_one: ClassVar[bool] = True  # in each row, unless it has a baseline
     # The options that may name it too.
-    modifiers: ClassVar[tuple[str, ...]] = ("unpenalised", "reference", "monotone", "interact")
+    modifiers: ClassVar[tuple[str, ...]] = ("unpenalised", "interact")
 
     @classmethod
     def checked_values(cls, values: tuple[Any, ...]) -> tuple[Any, ...]:
