@@ -3,12 +3,11 @@
     python benchmarks/models.py [CASE ...]
 
 It needs Rscript on the path, with those packages and data.table. Each side's time is the best of three fits,
-with the categories already coded. Both print the coefficient of x and its standard error.
+with the categories already coded. Both give the coefficient of x and its standard error.
 """
 
 import os
 import subprocess
-import sys
 import tempfile
 import timeit
 from collections.abc import Iterable
@@ -17,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from measuring import RESULTS, argument_parser, markdown, save
 from numpy.random import Generator
 
 import descend
@@ -99,12 +99,36 @@ def theirs(case: Case) -> Iterable[float]:
         return map(float, subprocess.check_output(["Rscript", script, table], text=True).split())
 
 
+def measure(name: str) -> dict:
+    case = CASES[name](np.random.default_rng(0))
+    mine, rival = list(ours(case)), list(theirs(case))
+    return {"rows": len(case.table), "package": case.package, "descend": mine, "rival": rival}
+
+
+def standing(record: dict) -> list[str]:
+    mine, rival = record["descend"][0], record["rival"][0]
+    return [f"{mine:.3g} s", f"{record['package']} {rival:.3g} s", f"**{rival / mine:.2f}**"]
+
+
+def table(records: dict[str, dict]) -> str:
+    rows = []
+    for name, record in records.items():
+        estimates = ["{:.5f} ± {:.5f}".format(*record[side][1:]) for side in ("descend", "rival")]
+        rows.append([f"`{name}`", f"{record['rows']:,}", *standing(record), *estimates])
+    return markdown(["Case", "Rows", "descend", "Rival", "Times faster", "descend's x", "The rival's"], rows)
+
+
 def main() -> None:
-    print("| Case | Library | Seconds | Coefficient | Standard error |\n|---|---|---|---|---|")
-    for name in sys.argv[1:] or CASES:
-        case = CASES[name](np.random.default_rng(0))
-        for library, measure in (("descend", ours), (case.package, theirs)):
-            print("| {} | {} | {:.2f} | {:.5f} | {:.5f} |".format(name, library, *measure(case)), flush=True)
+    parser = argument_parser(__doc__)
+    parser.add_argument("names", nargs="*", metavar="CASE", help=" ".join(CASES))
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in CASES]:
+        parser.error(f"{unknown[0]} is not one of {', '.join(CASES)}")
+    records = {name: measure(name) for name in options.names or CASES}
+    for name, record in records.items():
+        save(options.results / "models" / f"{name}.json", record)
+    print(table(records))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import models
 import namesakes
 from measuring import RESULTS, argument_parser, markdown
 from problems import CASES
@@ -25,11 +26,17 @@ SHAPES = {
     "imdb": "Text: logistic, IMDB",
     "intents": "150 classes: multinomial, embeddings",
     "ratings-logistic": "One-hot: logistic, ratings",
+    "covtype-pairs": "Clicks: logistic, crossed fields",
     "mice-lasso": "Wide: lasso, genetic markers",
     "mice-path": "Path: lasso, genetic markers",
     "leukemia-path": "Path: logistic, gene expressions",
     "digits": "Small: multinomial, digits",
     "diabetes-path": "Tiny: lasso path, diabetes",
+}
+MODELS = {
+    "fixed-effects": "Fixed effects: 105,000 levels, with errors",
+    "random-effects": "Random effects: 4,000 levels, by REML",
+    "curves": "Smooth curves: Poisson, by REML",
 }
 
 
@@ -65,11 +72,13 @@ def case_table(paths: list[Path]) -> str:
     return markdown(["Case", "Problem", "descend", "Times faster", "Rivals"], rows)
 
 
-def _shape_table(cases: dict[str, Any]) -> str:
+def _shape_table(cases: dict[str, Any], fitted: dict[str, Any]) -> str:
     rows = []
     for name in filter(cases.get, SHAPES):
         ours, ratio, rivals = _standing(cases[name])
         rows.append([SHAPES[name], ours, "".join(rivals[:1]), ratio])
+    for name in filter(fitted.get, MODELS):
+        rows.append([MODELS[name], *models.standing(fitted[name])])
     return markdown(["Problem", "descend", "Fastest rival", "Times faster"], rows)
 
 
@@ -121,11 +130,13 @@ def sections_of(results: Path) -> dict[str, str]:
     """The Markdown of each block that has results, by the name in its opening comment."""
     scaling = _read(sorted(results.glob("scaling/*.json")))
     sections = {name: markdown(record["headings"], record["rows"]) for name, record in scaling.items()}
+    if fitted := _read(sorted(results.glob("models/*.json"))):
+        sections["models"] = models.table(fitted)
     if paths := _case_paths(results):
         cases = _read(paths)
         sections["machine"] = _setting([*cases.values(), *scaling.values()])
         sections["cases"] = case_table(paths)
-        sections["shapes"] = _shape_table(cases)
+        sections["shapes"] = _shape_table(cases, fitted)
     if pairs := list(_read(sorted(results.glob("namesakes/*.json"))).values()):
         sections["namesakes"] = f"{namesakes.table(pairs)}\n\n{_setting(pairs)}"
     return sections
