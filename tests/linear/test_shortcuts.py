@@ -64,6 +64,16 @@ def test_rows_beyond_the_squared_hinge_are_set_aside(monkeypatch):
     assert passes([result]) < 0.9 * passes([descend.minimize(case.problem(), "sdca")])
 
 
+def test_setting_rows_aside_does_not_stall_momentum(monkeypatch):
+    case = sparse_case("huber:1", 3000, 1500, 3, l2=1e-5)
+    case.y = case.y + np.random.default_rng(0).standard_t(2, 3000)
+    result = descend.minimize(case.problem(), "sdca")
+    check_bound(case, result)
+    assert passes([result]) < 120
+    monkeypatch.setattr(shrinking, "WIDENING", 1)
+    assert descend.minimize(case.problem(), "sdca").passes > 1.5 * result.passes
+
+
 @pytest.fixture(scope="module")
 def many_labels():
     case = sparse_case("squared_hinge", 6000, 6000, 20, l2=2e-3)

@@ -29,16 +29,19 @@ class Catalyst:
             # At a kink, one epoch's error builds up under any momentum.
             self.safety, self.most_momentum = L2_SAFETY, 1.0 if problem.loss.smooth else 0.0
         self.estimates: list[float] = []  # after each epoch, the least relative gap so far
-        self._streak, self._least_row_gap = 0, math.inf
+        self._streak, self._least_row_gap, self._rows = 0, math.inf, 0
 
     @property
     def strength(self) -> float:
         """The l2 at which one epoch about solves the inner problem."""
         return max(self.modulus, self.safety * self.smoothness / self.rows_per_thread)
 
-    def observe(self, smoothness: float, row_gap: float, objective: float) -> None:
-        """Follow a smooth loss's curvature, and back off if the rows' gaps grow."""
+    def observe(self, smoothness: float, row_gap: float, objective: float, rows: int) -> None:
+        """Follow a smooth loss's curvature, and back off if the gaps that were met on these rows grow."""
         self.smoothness = max(smoothness, self.smoothness / 4)
+        if rows > self._rows:  # rows that were set aside bring their own gaps back, which is no instability
+            self._least_row_gap = math.inf
+        self._rows = rows
         if len(self.estimates) > 2:
             if row_gap > 4 * self._least_row_gap:
                 self.safety, self._streak, self._least_row_gap = 2 * self.safety, -1, row_gap

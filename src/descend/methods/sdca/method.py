@@ -117,9 +117,9 @@ class SDCAEngine(Engine):
                 mean_loss = value if visited is self.weighted else epochs.loss_as_seen()
                 objective = mean_loss + added(problem.penalty.value(problem.coefficients(x)))
             if problem.loss.smooth:
-                catalyst.observe(smoothness, row_gap, objective)
+                catalyst.observe(smoothness, row_gap, objective, len(visited))
             if shrinking:
-                self.rows = shrinking.next_rows(visited)
+                self.rows = shrinking.next_rows(visited, row_gap)
             at = self._judge(epochs, x, objective, self._extrapolated(abs(row_gap)), epoch)
             yield self.report(at, 1) if at else Iterate(x, 1, True, None, self.bound.value)
             if self.finished or (at and self.stationary):

@@ -12,6 +12,9 @@ from descend.methods.sdca.epochs import DualEpochs
 REACH = 2.5
 FIRST_INTERVAL = 10  # epochs, after which rows that were set aside are seen again
 FEW = 0.01  # of the rows in use
+# Momentum carries margins much further. So if the rows that come back raise the rows' gap by the first of
+# these factors, the reach grows by the second. At a kink they do so even where skipping them has paid.
+MISSED_GAP, WIDENING = 1.5, 4
 
 
 class Shrinking:
@@ -21,17 +24,24 @@ class Shrinking:
         self.epochs, self.all_rows = epochs, rows
         self.kept, self.margins = rows, epochs.duals.margins[rows]
         self.interval = self.wait = FIRST_INTERVAL
+        self.reach, self.row_gap = REACH, math.inf
 
-    def next_rows(self, visited: np.ndarray) -> np.ndarray:
-        """After an epoch on these."""
+    def next_rows(self, visited: np.ndarray, row_gap: float) -> np.ndarray:
+        """After an epoch that met this gap on these rows."""
         epochs, duals, before = self.epochs, self.epochs.duals, len(self.kept)
+        loss, came_back = epochs.problem.loss, len(visited) > before
+        missed = loss.smooth and came_back and row_gap > MISSED_GAP * self.row_gap
+        self.row_gap = row_gap
+        if missed:
+            self.reach *= WIDENING
         change = duals.margins[self.kept] - self.margins
-        reach, kept = REACH * math.sqrt(change @ change / before), np.empty_like(visited)
-        count = unsettled_rows(visited, epochs.problem.loss, epochs.data.whole.y, duals, reach, kept)
+        reach, kept = self.reach * math.sqrt(change @ change / before), np.empty_like(visited)
+        count = unsettled_rows(visited, loss, epochs.data.whole.y, duals, reach, kept)
         self.kept = kept[:count] if count else visited
         self.margins = duals.margins[self.kept]
         if not self.wait:  # all rows have just been seen. If few have come back, that can wait longer
-            self.interval = self.wait = 2 * self.interval if count <= (1 + FEW) * before else FIRST_INTERVAL
+            few = count <= (1 + FEW) * before and not missed
+            self.interval = self.wait = 2 * self.interval if few else FIRST_INTERVAL
         self.wait -= 1
         return self.kept if self.wait else self.all_rows
 
