@@ -109,6 +109,14 @@ def test_other_smooth_losses_are_proved(loss, shape, seed):
     check_proof(case.problem(), dense_optimum(case))
 
 
+def test_an_earlier_fit_on_other_threads_changes_no_bit(monkeypatch):
+    monkeypatch.setattr("descend.kernels.threads.SMALLEST_SHARE", 100)
+    blocks, case = panel("chain", "squared", 1)
+    used, fresh = (descend.LinearProblem(blocks, case.y, "squared") for _ in range(2))
+    descend.minimize(used, threads=1)
+    assert np.array_equal(descend.minimize(used, threads=2).x, descend.minimize(fresh, threads=2).x)
+
+
 def test_indicators_in_any_units_are_proved():
     case = panel("islands", "squared", 1)[1]
     optimum, units = dense_optimum(case), np.random.default_rng(0).normal(size=case.X.shape[1])

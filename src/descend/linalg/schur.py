@@ -24,7 +24,7 @@ from descend.kernels import levels
 from descend.kernels.active_set import SMALLEST_PIVOT
 from descend.kernels.lanes import LANES, aligned_zeros
 from descend.kernels.levels import ELIMINATED, Entries, Scratch, Sums
-from descend.kernels.threads import parallel_map, shares
+from descend.kernels.threads import parallel_map, shares, thread_count
 from descend.linalg.costs import schur_cost, schur_plan
 from descend.linalg.factor import Cholesky
 from descend.linalg.hessian import FLOAT32_DAMPING, Hessian
@@ -63,7 +63,10 @@ class LevelSplit:
 
     def eliminated(self, weights: np.ndarray, ridge: np.ndarray, accuracy: float = ACCURACY) -> "Elimination":
         """Under least squares, the fit, its proof and its errors all ask for the same one."""
-        last, asked = self._last, list[Any]((accuracy, ridge, weights))
+        last, asked = (
+            self._last,
+            list[Any]((accuracy, ridge, weights, thread_count())),
+        )  # threads set its bits
         if not (last and all(map(np.array_equal, last[0], asked))):
             self._last = last = None  # freed before the next is formed
             self._last = last = asked, Elimination(self, weights, ridge, accuracy)
