@@ -1,6 +1,7 @@
 """With no penalty given, a term that the data determine is free, any other is shrunk, and no unit matters."""
 
 import re
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -198,6 +199,24 @@ def test_weights_are_repeated_rows(frame, rng, options):
 def test_fractional_weights_only_compare_the_rows(frame, weight):
     weighted = descend.fit(frame.assign(share=weight), "y", weight="share")
     np.testing.assert_allclose(weighted.coef, descend.fit(frame, "y").coef, atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+@pytest.mark.parametrize("level", [1, -1])
+def test_many_columns_do_not_chase_targets_of_0(rng, loss, level):
+    X = rng.normal(size=(1080, 240)) + rng.normal(size=(1080, 3)) @ rng.normal(0, 0.6, (3, 240))
+    z = X @ rng.normal(size=240)
+    means = np.exp(level + 0.8 * z / z.std())
+    y = rng.poisson(means) if loss == "poisson" else rng.gamma(rng.poisson(means**0.5), means**0.5)
+    model, scaled = (descend.fit(X[:80], unit * y[:80], loss=loss) for unit in (1, 0.37))
+    assert np.mean(np.log(model.predict(X[80:]) / means[80:]) ** 2) < 0.8  # a constant has 0.74
+    np.testing.assert_allclose(scaled.predict(X), 0.37 * model.predict(X), rtol=0.01)
+
+
+def test_a_tolerance_beyond_rounding_shrinks_nothing(rng):
+    frame = {"x": rng.normal(size=ROWS), "y": rng.random(ROWS) < 0.3}
+    with warnings.catch_warnings(action="ignore"):
+        assert shrunk(descend.fit(frame, tol=0)) == {}
 
 
 def test_a_row_for_each_group_of_trials_gives_each_its_rate():

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import descend
+from descend.data.matrix import MemoryMatrix
 from descend.modelling.inference import clusters, errors, sandwich
 
 ROWS, LEVELS, L2 = 1500, 150, 1e-3
@@ -33,6 +34,11 @@ def expected_errors(frame):
         kind: np.sqrt(own.diagonal()[:3])
         for kind, own in (covariances | {"model": variance * inverse}).items()
     }
+
+
+def test_products_with_no_columns_are_empty():
+    matrix = MemoryMatrix.of(np.eye(5, 2))
+    assert [own.shape for _, own in sandwich.products(matrix, 5, np.empty((3, 0)))] == [(5, 0)]
 
 
 @pytest.mark.parametrize("kind", ["MatrixHessian", "SchurHessian", "HessianOperator"])

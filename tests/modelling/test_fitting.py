@@ -4,6 +4,7 @@ import datetime
 import gc
 import inspect
 import io
+import os
 import re
 
 import numpy as np
@@ -20,6 +21,7 @@ from descend.cli.fit import fit as command
 from descend.files.examples import Examples, Places
 from descend.modelling import fitting
 from descend.modelling.keywords import KEYWORDS
+from descend.solve import dispersion, reml
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 ROWS = 120
@@ -196,6 +198,31 @@ def test_ctrl_c_after_the_fit_still_saves_it(monkeypatch):
     monkeypatch.setattr(fitting, "infer", interrupted)
     run("fit t.csv -o model", code=130)
     assert descend.load_model("model").fit.status == "certified"
+
+
+@pytest.mark.parametrize(
+    ("options", "module", "name"),
+    [
+        ("--random kind --loss poisson", reml, "best_strengths"),
+        ("--loss negative_binomial", dispersion, "with_best_alpha"),
+    ],
+)
+@pytest.mark.parametrize("rounds", [0, 1])
+def test_ctrl_c_during_a_search_saves_its_point(frame, monkeypatch, options, module, name, rounds):
+    frame.assign(y=np.exp(frame.y - frame.y.mean()).round()).to_csv("counts.csv", index=False)
+    step, calls = getattr(module, name), iter(range(rounds))
+
+    def interrupted(*arguments):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    monkeypatch.setattr(module, name, interrupted)
+    run(f"fit counts.csv --target y {options} -o model --checkpoint point --report page.html", code=130)
+    model = descend.load_model("model")
+    assert (model.fit.status, model.fit.message) == ("budget", "interrupted")
+    assert model.coef.any() or not rounds
+    assert "scale-free" not in str(model) and not os.path.exists("point")
 
 
 def test_a_summary_lists_baselines_and_sorts_levels_as_people_do(frame):

@@ -48,6 +48,36 @@ def test_variances_and_errors_are_those_of_a_mixed_model(frame, random):
     np.testing.assert_allclose(model.predict(frame), theirs.fittedvalues, atol=2e-3)
 
 
+@pytest.mark.parametrize("loss", ["squared", "gamma"])
+def test_whole_weights_are_precisions_like_any_others(frame, rng, loss):
+    sizes = rng.integers(1, 20, ROWS)
+    means = frame.z + 3 * rng.normal(size=ROWS) / sizes**0.5
+    frame["y"] = means if loss == "squared" else rng.gamma(sizes, np.exp(frame.z) / sizes)
+    whole, other = (fit(frame.assign(n=unit * sizes), ["room"], weight="n", loss=loss) for unit in (1, 0.7))
+    assert whole.variances["room"] == pytest.approx(other.variances["room"], rel=1e-6)
+    assert whole.variances["residual"] == pytest.approx(other.variances["residual"] / 0.7, rel=1e-6)
+    np.testing.assert_allclose(whole.cov(), other.cov(), rtol=1e-5)
+
+
+def test_the_residual_variance_under_hubers_loss_is_in_the_targets_square(frame):
+    small, large = (fit(frame.assign(y=c * frame.y), ["room"], loss=f"huber:{c / 20}") for c in (1, 1000))
+    assert 1 < small.variances["residual"] < 3  # about pi / 2 times the noise's, as for a median
+    assert large.variances["residual"] == pytest.approx(1e6 * small.variances["residual"], rel=0.01)
+
+
+def test_levels_that_leave_no_noise_give_no_false_precision(frame):
+    frame["y"] = frame.x + frame.groupby("room").z.transform("mean")
+    model = fit(frame, ["room"])
+    assert terms(model).std_error.isna().tolist() == [True, False] and "no noise" in str(model.summary())
+
+
+def test_every_random_column_has_a_variance_of_its_own(frame):
+    model = fit(frame.assign(country="CH"), ["room", "country"])
+    assert model.variances == pytest.approx(fit(frame, ["room"]).variances | {"country": 0}, rel=2e-3)
+    with pytest.raises(ValueError, match="rename 'residual'"):
+        fit(frame.rename(columns={"room": "residual"}), ["residual"])
+
+
 def test_an_unseen_level_adds_nothing_also_after_saving(frame, tmp_path):
     model = fit(frame, ["room"])
     model.save(tmp_path / "m")
@@ -125,7 +155,7 @@ def test_curves_beside_many_levels_are_those_of_one_dense_matrix(rng, monkeypatc
         "y": np.sin(6 * x) + rng.normal(size=600)[room] + rng.normal(size=1500),
     }
     model = descend.fit(frame, random="room", spline=["x", "u"])
-    monkeypatch.setattr(reml, "schur_cost", lambda objective: np.inf)
+    monkeypatch.setattr(reml, "cheapest_factor", lambda objective: reml.MatrixHessian)
     assert model.variances == pytest.approx(descend.fit(frame, random="room", spline=["x", "u"]).variances)
 
 
@@ -211,6 +241,12 @@ def test_the_dispersion_is_not_lost_in_many_random_intercepts(rng):
     y = rng.poisson(rng.gamma(2, 5 * np.exp(rng.normal(size=800))[room]))
     model = descend.fit({"room": room, "y": y}, random="room", loss="negative_binomial")
     assert model.loss.alpha == pytest.approx(0.5, rel=0.08)
+
+
+@pytest.mark.parametrize(("mean", "alpha"), [(1e9, 1e-6), (1e7, 1e-7), (1e4, 3e-4), (1e12, 2.0)])
+def test_the_dispersion_of_huge_counts_is_not_lost_in_rounding(frame, rng, mean, alpha):
+    frame = frame[["x"]].assign(y=rng.poisson(rng.gamma(1 / alpha, alpha * mean * np.exp(frame.x / 4))))
+    assert descend.fit(frame, loss="negative_binomial").loss.alpha == pytest.approx(alpha, rel=0.25)
 
 
 def test_counts_that_vary_too_little_give_poissons_fit(frame, rng):

@@ -1,6 +1,7 @@
 """`tune` against the restricted likelihood written out in NumPy, and against statsmodels."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import statsmodels.api as sm
@@ -171,6 +172,32 @@ def test_a_block_without_signal_ends_quickly_and_says_so(loss, steps):
     tuned = tune(LinearProblem(np.eye(30).repeat(4, 0), y, loss), ["shop"] * 30)
     assert tuned.variances == {"shop": 0} and tuned.notes == ("no signal, so a variance of 0: block 'shop'",)
     assert tuned.result.status == "certified" and tuned.edf.sum() < 1e-3 and len(steps) <= 8
+
+
+def wide_blocks(seed):
+    """More columns than rows, of unlike sizes, and with a factor in common."""
+    rng = np.random.default_rng(seed)
+    rows, count = rng.integers(15, 80), rng.integers(1, 5)
+    blocks = np.repeat(np.arange(-1, count), [2, *rng.integers(1, 40, count)])
+    X = rng.normal(size=(rows, len(blocks))) + rng.choice([0, 1, 3]) * rng.normal(size=(rows, 1))
+    X *= 10 ** rng.uniform(-1, 1, len(blocks))
+    w = rng.normal(size=len(blocks)) * rng.choice([0, 0.03, 0.3, 3], count + 1)[blocks]
+    return X, X @ w + rng.normal(size=rows), blocks
+
+
+@pytest.mark.parametrize("seed", [5, 28, 47, 50, 72, 92])
+def test_a_variance_that_an_early_step_takes_to_0_comes_back(seed):
+    """It is a block's in the first case, and mostly the noise's in the others."""
+    X, y, blocks = wide_blocks(seed)
+    tuned = tune(LinearProblem(X, y, "squared"), blocks)
+    expected = restricted_variances(X, y, blocks, np.ones(len(y)))
+    np.testing.assert_allclose([*tuned.variances.values(), tuned.dispersion], expected, rtol=0.02, atol=2e-5)
+
+
+def test_pandas_missing_label_is_none(X, y):
+    labels = pd.array([None if label < 0 else label for label in BLOCKS], dtype="Int64")
+    problem = LinearProblem(X, y, "squared")
+    np.testing.assert_array_equal(tune(problem, labels).l2, tune(problem, BLOCKS).l2)
 
 
 def test_a_constant_target_has_no_signal(X):

@@ -25,17 +25,23 @@ from descend.kernels.active_set import SMALLEST_PIVOT
 from descend.kernels.lanes import LANES, aligned_zeros
 from descend.kernels.levels import ELIMINATED, Entries, Scratch, Sums
 from descend.kernels.threads import parallel_map, shares, thread_count
-from descend.linalg.costs import schur_cost, schur_plan
+from descend.linalg.costs import matrix_cost, schur_cost, schur_plan
 from descend.linalg.factor import Cholesky
 from descend.linalg.hessian import FLOAT32_DAMPING, Hessian
+from descend.linalg.matrix_hessian import MatrixHessian
 from descend.linalg.sparse_complement import Gram, SparseComplement
 from descend.numerics.rounding import sum_error
-from descend.objective import LinearEvaluation
+from descend.objective import LinearEvaluation, LinearObjective
 
 # Of iterative solves: for a proof or a one-step fit, for standard errors, and for one of many Newton steps.
 ACCURACY, CLOSE, ROUGH = 1e-12, 1e-7, 1e-2
 ENTRY_WORK = 20  # of eliminating, in multiply-adds
 PROBES = 32  # for the diagonal of a sparse inverse. A sum over 1,000 levels is then good to about 0.5%
+
+
+def cheapest_factor(objective: LinearObjective) -> type[Hessian]:
+    """Of the Hessians that are formed from all rows, and give the diagonal of their inverse."""
+    return SchurHessian if schur_cost(objective) < matrix_cost(objective) else MatrixHessian
 
 
 class LevelSplit:

@@ -26,7 +26,7 @@ from descend.report.charts import Chart
 from descend.solve.compare import minimize_with
 from descend.solve.history import Row
 from descend.solve.minimize import Fit
-from descend.solve.result import Interrupted, Result
+from descend.solve.result import Interrupted, Result, SearchInterrupted, Status
 
 
 @dataclass(frozen=True)
@@ -139,6 +139,10 @@ def _solved(
                 result = solve(training.for_any_method(), None)
     except Interrupted as interruption:
         result, interrupted = interruption.result, True
+    except SearchInterrupted as search:
+        latest = replace(latest, problem=search.problem, strengths=None, start=search.x)
+        result = replace(latest.solve(max_steps=0), status=Status.BUDGET, message="interrupted")
+        interrupted, saved = True, None  # a checkpoint may hold a better point
     result = replace(result, seconds=time.perf_counter() - started)  # the whole wait, monitoring included
     if saved:
         saved.save(result.x, result.objective)

@@ -37,6 +37,7 @@ LARGEST_ERROR = 3.0
 FIRST_LOOK = 20
 # As a share of the prior's. It leaves a fit as if free.
 LEAST_STRENGTH = 1e-6
+USUAL_TOL = 1e-6
 
 TOO_MANY, WEAK = "more columns than the rows bear", "terms that rest on too few rows"
 ALIASED, SEPARATED = "repeats of earlier columns", "columns that separate the outcomes"
@@ -79,11 +80,10 @@ class Shrinkage:
             return self
         if (found := self._with(SEPARATED, separated(problem, result.x, self.free))) is not self:
             return found
-        if (
-            result.status in (Status.STATIONARY, Status.STALLED)
-            and loss.has_conjugate
-            and not self.absorbed.any()
-        ):
+        # A `tol` that rounding does not allow is no fault of the columns.
+        is_near = result.certificate and result.certificate.gap <= USUAL_TOL * abs(result.objective)
+        is_unproved = result.status in (Status.STATIONARY, Status.STALLED) and not is_near
+        if is_unproved and loss.has_conjugate and not self.absorbed.any():
             return self._with(UNPROVED, self.free, LEAST_STRENGTH if loss.link == "identity" else 1.0)
         if result.status is not Status.CERTIFIED:
             return self

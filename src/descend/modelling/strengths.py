@@ -9,12 +9,12 @@ from descend.data.dataset import Dataset
 from descend.files.wording import listing
 from descend.losses.deviances import Poisson
 from descend.modelling.design.categories import FEW_LEVELS
-from descend.modelling.design.random import Random
+from descend.modelling.design.random import RESIDUAL, Random
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.term import MOST_FEATURES
 from descend.modelling.predictor import Design
 from descend.problems.linear import LinearProblem
-from descend.solve.noise import Noise, has_unknown_noise
+from descend.solve.noise import Noise, has_unknown_noise, row_count
 from descend.solve.reml import Strengths
 
 # With more large categories, each solve is slow, and their strengths take many steps to tell apart.
@@ -71,20 +71,22 @@ def is_dear(data: Dataset) -> bool:
 
 
 def noise_of(problem: LinearProblem, count: float, blocks: list[FeatureBlock]) -> Noise:
-    """A mixed model trusts its distribution. No other may depend on the unit of the target or the weights."""
-    mixed = any(block.is_random for block in blocks)
-    unknown = (isinstance(problem.loss, Poisson) and not mixed) or has_unknown_noise(problem)
-    return Noise(
-        problem.data.mass if mixed else count,
-        count,
-        0.0 if unknown else None,
-        mixed and problem.loss.link != "identity",
-    )
+    """A mixed model trusts its distribution, and takes weights for precisions, as its errors and lme4 do.
+
+    No other may depend on the unit of the target or the weights.
+    """
+    if not any(block.is_random for block in blocks):
+        is_unknown = isinstance(problem.loss, Poisson) or has_unknown_noise(problem)
+        return Noise(count, count, 0.0 if is_unknown else None)
+    mass, laplace = problem.data.mass, problem.loss.link != "identity"
+    if has_unknown_noise(problem):
+        return Noise(mass, row_count(problem, repeats=False), 0.0, laplace)
+    return Noise(mass, count, None, laplace)
 
 
 def variances(blocks: list[FeatureBlock], found: Strengths) -> dict[str, float]:
     random = {block.name: found.variance(number) for number, block in enumerate(blocks) if block.is_random}
-    return random | {"residual": found.dispersion} if random else {}
+    return random | {RESIDUAL: found.dispersion / found.curvature} if random else {}
 
 
 def notes(blocks: list[FeatureBlock], found: Strengths) -> Iterator[str]:

@@ -139,7 +139,11 @@ class Training:
             notes += strengths.notes(self.blocks, self.strengths)
         elif self.blocks:
             names = listing(list(dict.fromkeys(block.name for block in self.blocks)), 10)
-            notes.append(f"a scale-free rule gives the strength of {names}: {self._why_untuned}")
+            notes.append(
+                f"a scale-free rule gives the strength of {names}: {self._why_untuned}"
+                if self._why_untuned
+                else f"REML was interrupted while it chose the strength of {names}"
+            )
         if self.estimates_alpha and isinstance(loss := problem.loss, NegativeBinomial):
             is_least = loss.alpha < 1.001 * least_alpha(problem)
             notes.append(

@@ -1,6 +1,8 @@
 """What REML takes the rows' noise to be: how many rows there are, how they vary, and their curvature."""
 
+import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,13 +23,52 @@ class Noise:
     squares: float | None = None
     laplace: bool = False  # the curvatures move with the fit, and are not taken as fixed
     working_squares: float = 0.0  # of the least squares problem that a Newton step solves
+    curvature: float = 1.0  # the mean, under a loss of residuals
+    zeros: "Zeros | None" = None
 
     def measured(self, problem: LinearProblem, loss: LossTerm, point: Point) -> "Noise":
         if self.squares is None:
             return self
         squares, curvature, working = problem.data.total(_squares, loss, point, passes=0)
-        squares /= curvature or problem.constants.typical_curvature
-        return replace(self, squares=squares, working_squares=working)
+        curvature = float(curvature or problem.constants.typical_curvature)
+        return replace(
+            self,
+            squares=squares / curvature,
+            working_squares=working,
+            curvature=curvature if problem.loss.of_residual else 1.0,
+            zeros=self.zeros or _zeros_of(problem, self.count),
+        )
+
+    def pearson(self, squares: float, left: float, shrunk_degrees: float) -> float:
+        """The dispersion over the total weight, where the fit has `left` so many degrees of freedom.
+
+        A target of 0 loses its residual as its margin falls without end. Many columns would so take the
+        estimate to 0, and the strengths with it. So each shrunk degree uses up one of the other rows, with
+        its share of the zeros. For counts this need not go beyond Poisson's own dispersion.
+        """
+        assert self.zeros is not None
+        beside_zeros = squares / max(left - shrunk_degrees * self.zeros.odds, 1e-3)
+        return max(squares / left, min(beside_zeros, self.zeros.one_count))
+
+
+class Zeros(NamedTuple):
+    odds: float = 0.0  # that a target is 0, or under a logit link 0 or 1
+    one_count: float = math.inf  # the least positive target, over the total weight
+
+
+def _zeros_of(problem: LinearProblem, count: float) -> Zeros:
+    if problem.loss.link == "identity":
+        return Zeros()
+    share, least = problem.data.total(_inner_rows, problem.loss, count == problem.data.mass, count, passes=0)
+    return Zeros(1 / (share or 1.0) - 1, math.inf if problem.loss.dispersed else min(least))
+
+
+def _inner_rows(block: Block, loss: LossTerm, repeats: bool, count: float) -> tuple[float, list[float]]:
+    """The weight of those that a finite margin can fit, and their least weighted target."""
+    y, weights = map(maths.to_numpy, (block.y, block.weights))
+    inner = (weights > 0) & (y > 0) & (y < (1.0 if loss.link == "logit" else math.inf))
+    weighted = y / count if repeats else y * weights
+    return float(weights @ inner), [float(weighted.min(where=inner, initial=math.inf))]
 
 
 def row_count(problem: LinearProblem, repeats: bool = True) -> float:

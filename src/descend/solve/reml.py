@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 
 from descend.data.meter import Meter
-from descend.linalg.costs import LARGEST_SIDE, matrix_cost, schur_cost
+from descend.linalg.costs import LARGEST_SIDE
 from descend.linalg.hessian import Hessian, standardisation
 from descend.linalg.matrix_hessian import MatrixHessian
-from descend.linalg.schur import SchurHessian
+from descend.linalg.schur import SchurHessian, cheapest_factor
 from descend.methods.newton import line_search
 from descend.objective import LinearEvaluation
 from descend.problems.linear import LinearProblem
 from descend.solve.dispersion import ALPHA_ACCURACY, with_best_alpha
 from descend.solve.minimize import Fit, minimize
 from descend.solve.noise import Noise, with_steady_curvature
-from descend.solve.result import Result, no_result_on_interrupt
+from descend.solve.result import Result, SearchInterrupted
 from descend.solve.scoring import (
     LONGEST_STEP,
     NO_DEGREES,
@@ -62,6 +62,7 @@ class Strengths:
     edf: np.ndarray  # each column's effective degrees of freedom
     degrees: np.ndarray  # of freedom with which each block's variance is estimated, as Satterthwaite needs
     dispersion: float
+    curvature: float  # the rows' mean under Huber's loss, by which the dispersion is a variance. Else 1
     remarks: dict[int, str]  # on the blocks that ended in an unusual way
     passes: float
     hessian: Hessian | None  # the last model's, with its own ridge. Under a quadratic loss it is exact
@@ -97,17 +98,12 @@ def obstacle(problem: LinearProblem, blocks: np.ndarray, count: float) -> str:
     if penalty.coordinates() is None or penalty.constraint.coupling:
         return "REML takes l2, l1 and a Box, and no other penalty or constraint"
     largest = min(LARGEST_SIDE, int(min(data.largest_matrix, LARGEST_SIDE**2) ** 0.5))
-    if data.width > largest and _hessian_kind(problem) is MatrixHessian:
+    if data.width > largest and cheapest_factor(smooth_part(problem, np.ones(data.width))) is MatrixHessian:
         return f"REML takes up to {largest:,} columns, unless they are the levels of categories in memory"
     free = np.count_nonzero((blocks < 0) & (problem.l2 + problem.l1 == 0)) + problem.intercept
     if free >= count and loss.link == "identity" and (blocks >= 0).any():
         return "the free columns leave no rows to measure the noise by"
     return ""
-
-
-def _hessian_kind(problem: LinearProblem) -> type[Hessian]:
-    smooth = smooth_part(problem, np.ones(problem.data.width))
-    return SchurHessian if schur_cost(smooth) < matrix_cost(smooth) else MatrixHessian
 
 
 @np.errstate(all="ignore")
@@ -124,19 +120,27 @@ def choose_strengths(
     given, meter = problem, Meter()
     if problem.presolved.data.width == problem.data.width:
         problem = problem.presolved
-    with meter.running(), no_result_on_interrupt():
-        search = _Search(problem, blocks, noise, start, tol, max_passes)
-        for _ in range(math.ceil(min(MOST_ROUNDS, max_passes + 1))):
-            if search.advance(estimates_alpha):
-                break
-    estimate, l2 = search.estimate, search.l2
+    search = _Search(problem, blocks, noise, start, tol, max_passes)
+
+    def latest() -> tuple[LinearProblem, np.ndarray]:
+        tuned = given.changed(loss=search.problem.loss).with_penalty(search.l2, given.l1)
+        return tuned, problem.as_given(search.x)
+
+    try:
+        with meter.running():
+            for _ in range(math.ceil(min(MOST_ROUNDS, max_passes + 1))):
+                if search.advance(estimates_alpha):
+                    break
+    except KeyboardInterrupt:
+        raise SearchInterrupted(*latest()) from None
+    estimate = search.estimate
     return Strengths(
-        given.changed(loss=search.problem.loss).with_penalty(l2, given.l1),
-        problem.as_given(search.x),
+        *latest(),
         blocks,
         np.clip(estimate.edf, 0.0, 1.0),
         estimate.information.diagonal(),
         float(estimate.noise * problem.data.mass),
+        search.noise.curvature,
         search.remarks(),
         meter.passes + search.passes,
         search.hessian if given.presolved is given and not given.loss.needs_smoothing else None,
@@ -240,7 +244,8 @@ class _Search:
         problem, w = self.problem, self.problem.coefficients(at.x)
         self.at, loss = at, with_steady_curvature(problem, at.point)
         if self.hessian is None or not loss.quadratic:
-            self.hessian = _hessian_kind(problem)(smooth_part(problem, self.l2), replace(at, loss=loss))
+            smooth = smooth_part(problem, self.l2)
+            self.hessian = cheapest_factor(smooth)(smooth, replace(at, loss=loss))
         if isinstance(self.hessian, SchurHessian):
             self.hessian.accuracy = self.accuracy / (1000 if loss.quadratic else 10)  # its one step must do
         bounds = problem.penalty.constraint
@@ -248,8 +253,8 @@ class _Search:
         held |= np.append(self.confounded, False)[self.blocks]
         gradient = 0 * at.gradient if self.refits else at.gradient.copy()
         problem.coefficients(gradient)[...] -= self.l2 * w
-        noise = self.noise.measured(problem, loss, at.point)
-        return QuadraticModel(self.hessian, at.x, at.point, gradient, held, self.blocks, noise)
+        self.noise = self.noise.measured(problem, loss, at.point)
+        return QuadraticModel(self.hessian, at.x, at.point, gradient, held, self.blocks, self.noise)
 
     def _searched(self, end: np.ndarray) -> np.ndarray:
         """Along a line, under the new strengths. They change only the penalty in the last evaluation."""

@@ -167,6 +167,13 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
+class SearchInterrupted(KeyboardInterrupt):
+    """Ctrl-C while strengths or a dispersion were being chosen, with the latest problem and point."""
+
+    def __init__(self, problem: Any, x: np.ndarray | None) -> None:
+        self.problem, self.x = problem, x
+
+
 @contextlib.contextmanager
 def no_result_on_interrupt() -> Iterator[None]:
     """For fits of other problems than the caller's, such as a fold: their bounds do not hold for it."""

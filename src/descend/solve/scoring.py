@@ -29,6 +29,8 @@ LONGEST_STEP = 5.0
 NO_DEGREES = 1e-4
 # Likewise where probes estimate them, times the root of its columns: so few are lost in the probes' error.
 NO_PROBED_DEGREES = 0.05
+# Of degrees of freedom and of steps. Below it, their signs mean nothing.
+ROUNDING = 1e-10
 # Times its own curvature, a ridge that holds a coefficient still.
 RIGID = 1e14
 MOST_STEPS = 50
@@ -100,15 +102,18 @@ class Estimate:
         squares = max(share_left * noise.squares, 1e-290)
         left = max(noise.count - self.edf.sum() - objective.intercept, 1e-3)
         if not objective.loss.quadratic:
-            return squares / left, math.inf
+            return noise.pearson(squares, left, self.degrees.sum()), math.inf
         # The blocks' coefficients count as further residuals, which makes this the most likely value.
         degrees = left + self.degrees.sum()
         return (squares + penalty) / degrees, degrees
 
+    @property
+    def _is_probed(self) -> bool:
+        return not getattr(self.model.hessian.factor, "exact_inverse", True)
+
     @cached_property
     def vanished(self) -> np.ndarray:
-        is_exact = getattr(self.model.hessian.factor, "exact_inverse", True)
-        fewest = NO_DEGREES + (not is_exact) * NO_PROBED_DEGREES * self.model.sizes**0.5
+        fewest = NO_DEGREES + self._is_probed * NO_PROBED_DEGREES * self.model.sizes**0.5
         return np.maximum(self.degrees, self.signals) < fewest
 
     @cached_property
@@ -125,33 +130,59 @@ class Estimate:
         return self.x - step @ self._responses[1]
 
     @cached_property
-    def information(self) -> np.ndarray:
-        """Twice Fisher's, on the logarithms of the variances, with the noise taken as known."""
+    def _average_information(self) -> np.ndarray:
         pulls, responses = self._responses
-        average = np.diag(self.signals) - pulls @ responses.T / self.noise
-        information = average / np.outer(self._excess, self._excess)
-        # The true diagonal is at least four times this, which stands in where w is 0 or rounding prevails.
-        least = self.degrees**2 / np.maximum(4 * self.model.sizes, 1) + 1e-30
-        np.fill_diagonal(information, np.maximum(information.diagonal(), least))
-        return information
+        return np.diag(self.signals) - pulls @ responses.T / self.noise
 
     @cached_property
-    def _excess(self) -> np.ndarray:
-        """Each block's size, over what its present variance leads one to expect."""
-        return np.sqrt((self.signals + 1e-20) / (self.degrees + 1e-14))
+    def information(self) -> np.ndarray:
+        """Twice Fisher's, on the logarithms of the variances, with the noise taken as known."""
+        return _expected(self._average_information, self.signals, self.degrees, self.model.sizes)
 
-    def scoring_step(self, lowest: np.ndarray) -> np.ndarray:
-        """In the logarithms of the strengths."""
-        shared = self.signals / self._excess  # the information that each block shares with the noise
-        information = self.information - np.outer(shared, shared) / self.noise_degrees
-        information += 1e-9 * np.diag(self.information.diagonal())
-        scores, still = self.signals - self.degrees, self.vanished
-        if (model := self.model).noise.laplace:
-            scores -= self._responses[1] @ determinant_gradient(
-                model.hessian.objective, model.point, model.solve
-            )
-        lower, upper = np.expm1(-np.where(still, 0.0, LONGEST_STEP)), np.expm1(-np.where(still, 0.0, lowest))
-        return -np.log1p(_best_within(information, scores, lower, upper))
+    def scoring_step(self, lowest: np.ndarray, reach: "Reach") -> np.ndarray:
+        """In the logarithms of the strengths. It is taken in the variances themselves, which can leave 0."""
+        model, scores = self.model, self.signals - self.degrees
+        if model.noise.laplace:
+            slopes = determinant_gradient(model.hessian.objective, model.point, model.solve)
+            scores -= self._responses[1] @ slopes
+        still = self.vanished & ((scores < ROUNDING) | self._is_probed)
+        lower = np.where(still, 0.0, -LONGEST_STEP)
+        upper = np.where(still, 0.0, np.minimum(-lowest, LONGEST_STEP))
+        if self.noise_degrees == math.inf:
+            return -reach.limited(_log_step(self.information, scores, lower, upper))
+        # The noise is one more variance. It falls no further than the strengths may.
+        lower = np.append(lower, lowest[~still].max(initial=-LONGEST_STEP))
+        scores, upper = np.append(scores, -scores.sum()), np.append(upper, LONGEST_STEP)
+        step = reach.limited(_log_step(self._joint_information(), scores, lower, upper))
+        return np.where(still, 0.0, np.maximum(step[-1] - step[:-1], lowest))
+
+    def _joint_information(self) -> np.ndarray:
+        """With the noise last. A row of the average information adds up to its variance's signal."""
+        signals, degrees = (
+            np.append(own, max(self.noise_degrees - own.sum(), 0.0)) for own in (self.signals, self.degrees)
+        )
+        average = np.pad(self._average_information, (0, 1))
+        average[-1, :-1] = average[:-1, -1] = self.signals - self._average_information.sum(axis=1)
+        average[-1, -1] = signals[-1] - average[-1].sum()
+        return _expected(average, signals, degrees, np.append(self.model.sizes, self.noise_degrees))
+
+
+def _expected(average: np.ndarray, signals: np.ndarray, degrees: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The average information, had each block the size that its present variance leads one to expect."""
+    excess = np.sqrt((signals + 1e-20) / (degrees + 1e-14))
+    information = average / np.outer(excess, excess)
+    # The true diagonal is at least four times this, which stands in where w is 0 or rounding prevails.
+    least = degrees**2 / np.maximum(4 * sizes, 1) + 1e-30
+    np.fill_diagonal(information, np.maximum(information.diagonal(), least))
+    return information
+
+
+def _log_step(
+    information: np.ndarray, scores: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> np.ndarray:
+    """The logarithms of the factors on the variances, within these bounds."""
+    information = information + 1e-9 * np.diag(information.diagonal())  # two blocks may be the same
+    return np.log1p(_best_within(information, scores, np.expm1(lower), np.expm1(upper)))
 
 
 def _best_within(matrix: np.ndarray, rhs: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
@@ -182,7 +213,7 @@ class Reach:
         self.last: Any = 0.0
 
     def limited(self, step: np.ndarray) -> np.ndarray:
-        swings = step * self.last < -np.square(self.last) / 2
+        swings = (step * self.last < -np.square(self.last) / 2) & (np.abs(self.last) > ROUNDING)
         halved = np.minimum(self.bound, np.maximum(abs(step), abs(self.last))) / 2
         self.bound = np.where(swings, halved, self.bound)
         self.last = np.clip(step, -self.bound, self.bound)
@@ -205,7 +236,7 @@ def best_strengths(
     moved, reach = np.zeros(len(lowest)), Reach(LONGEST_STEP)
     for _ in range(MOST_STEPS):
         estimate = Estimate(model, scaled(l2, model.blocks, moved))
-        step = reach.limited(estimate.scoring_step(np.clip(lowest - moved, -LONGEST_STEP, 0.0)))
+        step = estimate.scoring_step(np.minimum(lowest - moved, 0.0), reach)
         if not abs(step).max() > accuracy:
             return estimate, moved, step
         moved = moved + step

@@ -79,7 +79,8 @@ def tune(
 
 def _numbered(blocks: Any, width: int) -> tuple[list[Hashable], np.ndarray]:
     """The labels in order of appearance, and each column's place among them or -1."""
-    if isinstance(blocks, str | dict | set) or not hasattr(blocks, "__len__"):
+    is_sized = hasattr(blocks, "__len__") and getattr(blocks, "ndim", 1) > 0
+    if isinstance(blocks, str | dict | set) or not is_sized:
         raise TypeError(f"blocks must be a sequence with a label for each column, not {blocks!r:.80}")
     if len(blocks) != width:
         raise ValueError(
@@ -90,7 +91,8 @@ def _numbered(blocks: Any, width: int) -> tuple[list[Hashable], np.ndarray]:
     for column, label in enumerate(blocks.tolist() if hasattr(blocks, "tolist") else blocks):
         if not isinstance(label, Hashable):
             raise TypeError(f"blocks needs a label for each column, but entry {column} is {label!r:.80}")
-        if not (label is None or (isinstance(label, numbers.Real) and not float(label) >= 0)):
+        is_missing = label is None or repr(label) == "<NA>"  # pandas' None
+        if not (is_missing or (isinstance(label, numbers.Real) and not float(label) >= 0)):
             numbered[column] = places.setdefault(label, len(places))
     if not places:
         raise ValueError("blocks leaves no column to tune: every label is None or negative")

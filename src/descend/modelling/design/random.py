@@ -5,9 +5,12 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from descend.files.flags import flag
 from descend.modelling.design.categories import Categories
 from descend.modelling.design.summary import Summary
 from descend.modelling.design.term import TermSpec
+
+RESIDUAL = "residual"
 
 
 class Random(Categories, frozen=True, tag="random"):
@@ -23,7 +26,10 @@ class Random(Categories, frozen=True, tag="random"):
 
     @classmethod
     def learn(cls, spec: TermSpec, summary: Summary) -> Self | str:
-        return super().learn(replace(spec, baseline=False), summary)
+        if spec.column == RESIDUAL:
+            raise ValueError(f"{flag('random')}: rename {RESIDUAL!r}, as the noise's variance has that name")
+        # A lone level is kept too, so that each column has a variance.
+        return super().learn(replace(spec, baseline=False, intercept=False), summary)
 
     def listed(self) -> list[int]:
         return []

@@ -26,6 +26,7 @@ from descend.modelling.inference.levels import (
     incidental_biases,
     level_priors,
     random_shares,
+    rests_on_exact_levels,
     satterthwaite,
 )
 from descend.modelling.inference.sandwich import MOST_FEATURES, RIGID, Sandwich, hessian_kind
@@ -262,5 +263,6 @@ def _withheld(
         ("separates the outcomes, and so has no best value", separating, none),
         ("the data do not determine", involved(standardised, inverse.flat), none),
         ("the shrinking of others biases", ~shrunk & (np.abs(bias) > MOST_BIAS * errors), none),
+        ("rests on random levels that leave no noise", rests_on_exact_levels(training, sandwich), none),
         ("its bound holds at 0", on_bound, on_bound),
     ]

@@ -10,10 +10,13 @@ from descend.modelling.design.categories import Categories
 from descend.modelling.design.table import TableDesign
 from descend.modelling.inference.sandwich import Sandwich
 from descend.modelling.training import Training
+from descend.solve.reml import EXACT
 
 # Over a random level's rows, about the share by which `incidental_bias` is understated.
 # The levels' variance comes out too low, and the more so the smaller they are.
 UNDERSTATED = 4
+# Of a variance. A term that varies within the levels has far less from them, and any other nearly all.
+SLIGHT_SHARE = 1e-6
 
 
 def has_fitted_prior(training: Training) -> np.ndarray:
@@ -55,6 +58,15 @@ def random_shares(training: Training, sandwich: Sandwich) -> tuple[np.ndarray, n
     inverse, blocks = sandwich.expected, [training.blocks[number].features for number in numbers]
     parts = np.array([sandwich.l2[own] @ inverse.columns[own] ** 2 for own in blocks])
     return np.nan_to_num(parts / inverse.block.diagonal()), training.strengths.degrees[numbers]
+
+
+def rests_on_exact_levels(training: Training, sandwich: Sandwich) -> np.ndarray:
+    """For each covered feature. Such levels' strength stopped short, and so understates their variance."""
+    remarks = training.strengths.remarks if training.strengths else {}
+    exact = [remarks.get(number) == EXACT for number, block in enumerate(training.blocks) if block.is_random]
+    if not any(exact):
+        return np.zeros(len(sandwich.covered), bool)
+    return random_shares(training, sandwich)[0][exact].sum(axis=0) > SLIGHT_SHARE
 
 
 def satterthwaite(residual: Any, shares: np.ndarray, degrees: np.ndarray) -> Any:

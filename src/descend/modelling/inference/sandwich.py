@@ -19,11 +19,11 @@ import numpy as np
 from descend.certificate.separation import ALIASED
 from descend.data.block import DENSE_PANEL, Block, Point
 from descend.data.matrix import Matrix, Standardisation
-from descend.linalg.costs import affordable, matrix_cost, schur_cost
+from descend.linalg.costs import affordable
 from descend.linalg.hessian import Hessian, standardisation, symmetric
 from descend.linalg.hessian_operator import HessianOperator
 from descend.linalg.matrix_hessian import MatrixHessian
-from descend.linalg.schur import SchurHessian
+from descend.linalg.schur import SchurHessian, cheapest_factor
 from descend.losses.loss_term import LossTerm
 from descend.modelling.design.term import MOST_FEATURES
 from descend.modelling.inference.curvature import Window, expected, observed, row_slopes
@@ -49,9 +49,8 @@ def hessian_kind(objective: LinearObjective) -> type[Hessian]:
     """The cheapest that solves accurately."""
     if objective.data.width <= MOST_FEATURES:
         return MatrixHessian
-    if schur_cost(objective) < matrix_cost(objective):
-        return SchurHessian
-    return MatrixHessian if affordable(objective, objective.shape[-1]) else HessianOperator
+    kind = cheapest_factor(objective)
+    return kind if kind is SchurHessian or affordable(objective, objective.shape[-1]) else HessianOperator
 
 
 class Inverse:
@@ -280,7 +279,7 @@ def products(
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """The matrix times these columns, a few of its `rows` at a time, but at least so many `entries`."""
     entries = max(entries, DENSE_PANEL, columns.size)  # each panel may read all of the columns
-    height, columns = 1 + entries // columns.shape[1], np.ascontiguousarray(columns)
+    height, columns = 1 + entries // max(columns.shape[1], 1), np.ascontiguousarray(columns)
     for first in range(0, rows, height):
         panel = slice(first, first + height)
         yield panel, maths.to_numpy(matrix.take(panel).times(columns))
