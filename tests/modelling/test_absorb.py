@@ -124,7 +124,8 @@ def test_terms_that_the_effects_swallow_are_named(either_solver, options):
     assert "swallow them: size, age" in str(model.summary()) and "repeat them: again" in str(model.summary())
     assert found.coef.to_numpy() == pytest.approx([*expected.params[:2], 0, 0, 0], abs=1e-6)
     assert found.std_error[:2].to_numpy() == pytest.approx(expected.bse[:2], rel=1e-6)
-    assert found.std_error[2:].isna().all()
+    assert found.std_error[2:].isna().all() and not found.coef[2:].any()
+    assert model.fit.l2 == 0 and "shrunk" not in str(model.summary())
 
 
 def test_levels_with_one_outcome_are_left_out_in_turn_and_predicted_so(tmp_path):
@@ -189,3 +190,37 @@ def test_what_cannot_be_absorbed_is_refused(tmp_path, options, cause):
     frame.assign(odd=frame.worker % 2).to_csv(tmp_path / "t.csv", index=False)
     with pytest.raises(ValueError, match=cause):
         descend.fit(tmp_path / "t.csv", **{"target": "y", "absorb": EFFECTS} | options)
+
+
+@pytest.mark.parametrize("absorb", [["worker"], EFFECTS])
+def test_least_squares_is_proved_where_rounding_hides_that_the_levels_add_up(absorb):
+    rng = np.random.default_rng(0)
+    levels = {name: rng.integers(count, size=1500) for name, count in zip(EFFECTS, (150, 25, 5), strict=True)}
+    frame = pd.DataFrame({"x1": rng.normal(size=1500), "y": rng.normal(size=1500), **levels})
+    assert descend.fit(frame[["y", "x1", *absorb]], target="y", absorb=absorb).fit.status == "certified"
+
+
+def test_robust_errors_count_all_parameters_and_only_rows_with_weight():
+    frame = careers().assign(w=1.0 * (np.arange(720) % 7 > 0))
+    model, kept = descend.fit(frame, target="y", absorb=EFFECTS, weight="w"), frame[frame.w > 0]
+    X = np.column_stack([kept[["x1", "x2"]], independent(kept, EFFECTS)])
+    expected = sm.OLS(kept.y.to_numpy(), X).fit(cov_type="HC1")
+    assert terms(model, "robust").std_error.to_numpy() == pytest.approx(expected.bse[:2], rel=1e-6)
+
+
+def test_identifiers_that_differ_in_letter_case_are_different_levels_and_clusters():
+    frame = careers()
+    named = frame.assign(worker=np.where(frame.worker % 2, "id", "ID") + (frame.worker // 2).astype(str))
+    found, expected = (
+        descend.fit(own, target="y", absorb=EFFECTS, cluster="worker") for own in (named, frame)
+    )
+    assert found.cov() == pytest.approx(expected.cov(), rel=1e-6)
+
+
+def test_a_term_that_separates_only_with_the_effects_leaves_a_model_that_opens(tmp_path):
+    frame = with_two_outcomes(careers("poisson"), "poisson")
+    frame["x2"] = frame.worker + ((frame.y == 0) & (frame.year == 0))
+    with pytest.warns(UserWarning, match="not certified"):
+        descend.fit(frame, target="y", absorb=EFFECTS, loss="poisson", output=tmp_path / "m.model")
+    found = terms(descend.load_model(tmp_path / "m.model"))
+    assert list(found.std_error.isna()) == [False, True]

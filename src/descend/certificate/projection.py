@@ -99,11 +99,12 @@ def projections(
     loss, data = objective.loss, objective.data
     columns = np.flatnonzero(unheld.reshape(-1, data.width).any(axis=0))
     classes = data.outputs[0] if loss.per_class else 1
-    ways: list[Categories] = []  # the categories that each eliminates
-    if unheld[..., columns].all() and not (hessian and hessian.exact):
-        ways += eliminated(objective, columns)
-    if affordable(objective, classes * (len(columns) + objective.intercept)):
-        ways.append(())
+    side = len(columns) + objective.intercept
+    ways = eliminated(objective, columns) if unheld[..., columns].all() else []  # the categories of each
+    if affordable(objective, classes * side):
+        # A matrix that is small or at hand goes first, but its rounding may hide that levels add up to 1.
+        is_cheap = side < SMALL_COMPLEMENT / 4 or (hessian and hessian.exact)
+        ways.insert(0 if is_cheap else len(ways), ())
     if not ways:
         return
     size = np.sqrt(data.total(dual_point.mean_square, dual, passes=0))
@@ -120,9 +121,9 @@ def projections(
 
 
 def eliminated(objective: LinearObjective, columns: np.ndarray) -> list[Categories]:
-    """Among these columns, one or two categories that are worth eliminating, if there are any."""
+    """Among these columns, one or two categories that can be eliminated, if there are any."""
     side = len(columns) + objective.intercept
-    if objective.loss.per_class or (side < SMALL_COMPLEMENT / 4 and affordable(objective, side)):
+    if objective.loss.per_class:
         return []
     categories = among(objective.data.categories, columns)
     plans = [categories[:1]] if categories else []

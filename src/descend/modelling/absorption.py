@@ -26,6 +26,7 @@ from descend.modelling.estimability import ordered_factor
 from descend.modelling.inference.terms import absorbed_spans
 from descend.modelling.predictor import Design
 from descend.modelling.strengths import marked_names
+from descend.numerics.rounding import OBJECTIVE_NOISE
 from descend.problems.linear import LinearProblem
 from descend.solve.result import Result
 
@@ -180,6 +181,10 @@ class Absorption:
             mean = shares @ x[features]
             x[features] = np.where(shares > 0, x[features] - mean, 0.0)
             x[-1] += mean
+        if self.dropped.any():  # their l2 leaves them at 0 only up to the fit's accuracy
+            zeroed = np.where(np.append(self.dropped, False), 0.0, x)
+            if problem.value(zeroed) <= result.objective + OBJECTIVE_NOISE * abs(result.objective):
+                x = zeroed
         for step in reversed(self.left_out):
             step.move(x)
         return replace(result, x=x, **problem.model(x))

@@ -35,7 +35,8 @@ def _groups(source: Source, position: int, column: Column | None, recipe: Recipe
         texts = clean_texts(cells, locale.given_words if source.marks_missing else locale.missing_words)
         column = Column(np.empty(0), "", texts, cells.codes)
     exact = category_keys(column.texts, match_case=True)
-    names = exact if recipe.match_case or position in source.categorical else category_keys(exact)
+    as_term = any(term.match_case for term in recipe.terms if term.column == source.names[position])
+    names = exact if recipe.match_case or as_term or position in source.categorical else category_keys(exact)
     groups = np.where(column.is_missing, np.nan, ranks_of(names))
     if names != exact and (count := len(set(names) - {""})) < (values := len(set(exact) - {""})):
         source.notices.append(

@@ -78,8 +78,8 @@ class Training:
 
     @property
     def weights(self) -> dict[str, float]:
-        """The largest l2 and l1, apart from those of curves and random intercepts."""
-        others = ~self.declared
+        """The largest l2 and l1, apart from those of curves, random intercepts and swallowed terms."""
+        others = ~(self.declared | (self.absorption.dropped if self.absorption else False))
         return {name: float(np.max(own * others)) for name, own in self.problem.penalty.weights.items()}
 
     def tuned(self, **limits: float) -> "Training":

@@ -124,7 +124,7 @@ def _term(name: str, uses: Mapping[str, Any], declared: bool, is_key: bool, setu
         kind.checked_values(uses.get(option or "", ())) if kind else (),
         named=bool(uses) or is_key,
         logged="log" in uses,
-        match_case=setup.match_case,
+        match_case=setup.match_case or option == "absorb",  # identifiers, whose levels nobody looks through
         standardize=not setup.no_standardize,
         intercept=not setup.no_intercept,
         free=free,

@@ -1,7 +1,7 @@
 """Standard errors of each kind, and the reasons for which a term has none.
 
     model     trusts the loss's distribution, with Pearson's dispersion where it has one
-    robust    HC0
+    robust    HC0; beside absorbed effects HC1, which is n / (n - k) times that
     cluster   CR1: with each cluster's gradient, times G / (G - 1) (n - 1) / (n - k)
     larger    where no distribution is trusted: the larger of HC3, and of model with Pearson's dispersion
 
@@ -65,6 +65,13 @@ class _Kind(NamedTuple):
 
     def errors(self, contrasts: np.ndarray) -> np.ndarray:
         return self.inflation * largest_errors(contrasts, self.covariances)
+
+    def stored(self) -> np.ndarray:
+        """Rounding may take a variance of 0 below it, which no model file may hold."""
+        stack = np.nan_to_num(self.covariances)
+        variances = np.einsum("kjj->kj", stack)
+        np.maximum(variances, 0.0, out=variances)
+        return stack
 
 
 @np.errstate(all="ignore")  # a figure that is not finite is left out
@@ -168,6 +175,8 @@ def _with_errors(
     withheld = np.count_nonzero(contrasts, axis=1) < (to_original_units != 0).sum(axis=1)
     unsound, remarks = np.zeros(len(covered), bool), []
     withheld |= np.append(~single_features(training.design), False)[covered]
+    if training.absorption:  # which has its own remark on them
+        withheld |= training.absorption.dropped[covered]
     for reason, terms, spared in _withheld(training, result, sandwich, contrasts, usual):
         if (terms & ~withheld).any():
             remarks.append(f"no standard error for a term that {reason}")
@@ -204,7 +213,7 @@ def _with_errors(
         mean_variance=if_finite(dispersion / sandwich.mass / sandwich.expected.mean_curvature) or 0.0,
         unseen=unseen,
     )
-    covariances = {name: np.nan_to_num(own.covariances) for name, own in kinds.items()}
+    covariances = {name: own.stored() for name, own in kinds.items()}
     others = np.delete(has_fitted_prior(training), covered[covered < training.design.features])
     has_levels = len(others) > 0 and others.all()
     return Inferred(figures, covariances, sandwich.level_variances(dispersion) if has_levels else None)
@@ -217,7 +226,9 @@ def _by_rows(
     degrees = goodness.residual_degrees if goodness.has_scale else np.inf
     if clustered and is_likelihood:  # errors by cluster replace the robust ones
         return {"model": _Kind([sandwich.model_based(goodness.dispersion)], degrees)}
-    robust = sandwich.robust(sandwich.row_meat(), prior_dispersion)
+    # Each absorbed level takes a row's worth from the residuals, which adds up.
+    kept = max(1 - sandwich.parameters / goodness.rows, 0.0) if sandwich.absorbed_parameters else 1.0
+    robust = sandwich.robust(sandwich.row_meat() / kept, prior_dispersion)
     kinds = {"robust": _Kind([robust], degrees)}
     if is_likelihood:
         kinds["model"] = _Kind([sandwich.model_based(goodness.dispersion)], degrees)

@@ -221,9 +221,7 @@ class Sandwich:
         leverage = (self.observed_loss, self.root, others / problem.rows) if jackknifed else None
         arguments = problem.loss, self.point, leverage
         if len(self.covered) < problem.shape[-1]:
-            meat = problem.data.total(_influence_gram, *arguments, columns)
-            # Each absorbed level takes a row's worth from the residuals, which adds up.
-            return meat if jackknifed else meat / (1 - self.absorbed_parameters / problem.rows)
+            return problem.data.total(_influence_gram, *arguments, columns)
         # With every feature covered, the rows' own Gram matrix is no larger, and keeps their sparsity.
         centre, scale = standard = standardisation(problem)
         gram = symmetric(problem.data.total(_row_gram, *arguments, standard), np.ones(len(columns)))
