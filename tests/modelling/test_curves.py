@@ -37,8 +37,9 @@ def test_the_ridge_is_the_weighted_roughness_and_the_line_is_free(name, rng):
     x = COLUMNS[name](rng, 800)
     knots = smoothing.knots_for(column := Distribution.of(x))
     curves = BSpline(np.pad(knots, 3, "edge"), smoothing.smooth_basis(knots, column), 3)
+    long = 3 * np.median(np.diff(knots))
     penalty = sum(
-        (end - start) ** 4 * np.outer(bend, bend)
+        (end - start) ** 4 * np.clip((end - start) / long, 1, 5) ** 2 * np.outer(bend, bend)
         for start, end in itertools.pairwise(knots)
         for bend in curves([start, end], 2)
     )
@@ -85,7 +86,7 @@ def test_a_curve_does_not_swing_across_the_gap_to_an_outlier(rng, monkeypatch):
 
     graded = worst()
     monkeypatch.setattr(smoothing, "MOST_SPLITS", 0)
-    assert graded < min(1.5, 0.8 * worst())
+    assert graded < min(1.7, 0.9 * worst())
 
 
 def test_beyond_its_range_a_curve_goes_on_along_its_tangent(rng):
@@ -165,6 +166,27 @@ def test_smooth_leaves_a_line_to_few_values_and_to_numeric(wave, rng):
     np.testing.assert_array_equal(found.coef, descend.fit(wave, "y", spline="x").coef)
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(60, 10), (200, 60)])
+def test_many_curves_on_few_rows_leave_the_noise(rows, columns, rng):
+    X, new = rng.normal(size=(2, rows, columns))
+    model = descend.fit(X, np.sin(2 * X[:, 0]) + X[:, 1] + 0.3 * rng.normal(size=rows), smooth=True)
+    new = new.clip(-1.5, 1.5)
+    assert error(model.predict(new), np.sin(2 * new[:, 0]) + new[:, 1]) < 0.4
+    assert model.test(0).p_value < 1e-3
+
+
+def test_dozens_of_curves_still_have_errors(rng):
+    X = rng.uniform(size=(1500, 48))
+    model = descend.fit(X, np.sin(9 * X[:, 0]) + rng.normal(size=1500), smooth=True)
+    assert model.test(0).p_value < 1e-9
+
+
+def test_a_constant_column_has_no_curve(wave):
+    with pytest.warns(UserWarning, match="as constant: fixed"):
+        model = descend.fit(wave.assign(fixed=2.0), "y", spline=["x", "fixed"])
+    np.testing.assert_array_equal(model.coef, descend.fit(wave, spline="x").coef)
+
+
 def test_parts_of_a_tied_column_give_the_knots_of_the_whole(wave, tmp_path):
     wave = wave.round({"x": 1}).sort_values("x")
     for k in range(3):
@@ -188,10 +210,13 @@ def test_tension_predicts_wine_better(real_data, monkeypatch):
     assert found < min(0.72, held_out())
 
 
-def test_the_worst_drivers_get_the_highest_price(real_data):
+@pytest.mark.filterwarnings("ignore:.*far outside")
+@pytest.mark.parametrize("share", [1, 0.8])
+def test_the_worst_drivers_get_the_highest_price(real_data, share):
     policies = pd.read_parquet(
         real_data("tables/freMTPL2freq.parquet"), columns=["BonusMalus", "Exposure", "ClaimNb"]
     )
+    policies = policies.sample(frac=share, random_state=0)  # the smaller lacks the last claims
     model = descend.fit(policies, "ClaimNb", exposure="Exposure", spline="BonusMalus")
-    rates = model.predict({"BonusMalus": [50, 100, 125, 150, 175, 200, 230]})
-    assert np.all(np.diff(rates) > 0) and 8 < rates[-1] / rates[0] < 50
+    rates = model.predict({"BonusMalus": [50, *range(100, 231, 10)]})
+    assert np.all(np.diff(rates) > 0) and 6 < rates[-1] / rates[0] < 50

@@ -22,13 +22,16 @@ from descend.modelling.design.kinds import (
 from descend.modelling.design.numeric import Numeric
 from descend.modelling.design.recipe import Recipe
 from descend.modelling.design.row_numbers import numbers_the_rows
-from descend.modelling.design.splines import Spline
+from descend.modelling.design.splines import FEW_FUNCTIONS, Spline
 from descend.modelling.design.summary import Summary
 from descend.modelling.design.table import TableDesign
-from descend.modelling.design.term import Encoder, TermSpec
+from descend.modelling.design.term import MOST_FEATURES, Encoder, TermSpec
 
 MAX_CATEGORIES = 20_000_000
 MAX_PRODUCTS = 500_000
+# Of all curves together. With a function for each row, REML often ends at a fit that leaves no noise.
+FUNCTIONS_PER_ROW = 0.75
+FEWEST_FUNCTIONS = 5  # of one curve, for a wave
 
 
 class Choices(NamedTuple):
@@ -65,6 +68,7 @@ def learn_design(summaries: Mapping[str, Summary], recipe: Recipe) -> Choices:
                 if name in itertools.chain(*recipe.interactions):
                     contrast = kind.learn(replace(spec, baseline=True), summary)
     faults.check()
+    encoders = _with_fewer_functions(encoders, target.count)
     _check_categories(encoders)
     _check_interactions(recipe.interactions, encoders, left_out)
 
@@ -92,6 +96,8 @@ def _kind(spec: TermSpec, summary: Summary, recipe: Recipe) -> type[Encoder] | s
     """Of the column's term, or why it has none."""
     if is_empty(summary) and not (spec.kind is Categories and summary.spellings):
         return "as empty"
+    if spec.kind is Spline and len(summary.distribution) == 1:
+        return Numeric if summary.missing else "as constant"
     if spec.kind:
         return spec.kind
     has_name, is_alone = spec.column not in recipe.unnamed, len(recipe.terms) == 1
@@ -103,6 +109,15 @@ def _kind(spec: TermSpec, summary: Summary, recipe: Recipe) -> type[Encoder] | s
     if is_identifier(summary) and not are_groups:
         return f"as identifiers or free text ({flag('categorical')} or {flag('text')} keeps them)"
     return Categories
+
+
+def _with_fewer_functions(encoders: list[Encoder], rows: float) -> list[Encoder]:
+    """Where the curves are many, or the rows few."""
+    curves = max(sum(isinstance(own, Spline) for own in encoders), 1)
+    borne = max(int(FUNCTIONS_PER_ROW * rows / curves), FEWEST_FUNCTIONS)
+    # REML costs the cube of their number, and other terms need room among those with standard errors.
+    affordable = max(MOST_FEATURES // 2 // curves, FEW_FUNCTIONS)
+    return [own.smoothest(min(borne, affordable)) if isinstance(own, Spline) else own for own in encoders]
 
 
 def usual_locale(summaries: Mapping[str, Summary], given: Locale) -> Locale:

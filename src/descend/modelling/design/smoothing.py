@@ -20,6 +20,9 @@ GRADING, MOST_SPLITS = 3.0, 12
 SAME = 1e-13
 # Weighs a curve's slope beside its bend. The slope then returns to the line's within some three intervals.
 TENSION = 0.3
+# An interval over so many times as long as the median one is stiffer, up to the second multiple. Its few rows
+# would otherwise bend a tail as sharply as the many bend the middle.
+LONG, LONGEST = 3, 15
 # In intervals, the widths over which a monotone curve's slope may change.
 WIDTHS = (1, 3, 9)
 
@@ -86,12 +89,13 @@ def _penalty_root(knots: np.ndarray) -> np.ndarray:
     """R, for the penalty |R coefficients|^2 of a spline under tension.
 
     That is the integral of h^3 f''^2 + TENSION^2 h (f' - b)^2, for the best b, where h is the distance
-    between knots. So a bend costs as much in a long tail as among the crowded values, whereas the integral
-    of f''^2 would let a few rows swing the tail.
+    between knots. So a bend costs at least as much in a long tail as among the crowded values, whereas the
+    integral of f''^2 would let a few rows swing the tail.
     """
     knots = knots / np.median(np.diff(knots))  # so that powers do not depend on the unit
     lengths = np.diff(knots)
-    trapezoids = np.convolve(lengths**4, [0.5, 0.5])
+    stiffness = (np.clip(lengths, LONG, LONGEST) / LONG) ** 2
+    trapezoids = np.convolve(stiffness * lengths**4, [0.5, 0.5])
     bends = np.sqrt(trapezoids)[:, None] * _b_splines(knots, knots, derivative=2)
     rises = np.diff(_b_splines(knots, knots), axis=0)
     rises -= np.outer(lengths, lengths @ rises) / (lengths @ lengths)

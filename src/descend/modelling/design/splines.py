@@ -28,8 +28,8 @@ from descend.modelling.design.term import MISSING_NAME, Encoder, Sign, Slot, Ter
 
 # As a share of the range. Held-out rows seldom lie further out, and codes such as 999 do.
 FAR = 0.5
-# An interaction takes so many of a curve's smoothest functions, as their number multiplies.
-IN_PRODUCTS = 10
+# A curve keeps so many of its smoothest functions in an interaction, or among many curves.
+FEW_FUNCTIONS = 10
 # A table of so few values takes one entry a row in place of four, and its Gram matrix is still small.
 FEW_VALUES = 128
 
@@ -128,9 +128,13 @@ class Spline(Encoder, frozen=True, tag="spline"):
         return signs
 
     def as_factor(self, other: Encoder) -> Self:
-        if not (self.penalised and self.combinations):
+        return replace(self.smoothest(FEW_FUNCTIONS), flagged=False) if self.penalised else self
+
+    def smoothest(self, count: int) -> Self:
+        """With at most so many functions, if they are in that order."""
+        if self.sign or not (self.penalised and self.combinations):
             return self
-        return replace(self, combinations=self.combinations[:IN_PRODUCTS], flagged=False)
+        return replace(self, combinations=self.combinations[:count])
 
     def basis(self, values: np.ndarray) -> np.ndarray:
         """A row for each value, and a column for each function that has a feature."""
