@@ -172,6 +172,15 @@ def test_bands_cover_along_a_curve(curve):
     assert 0.9 <= np.mean(covered) < 0.99
 
 
+def test_intervals_for_predictions_cover_a_slight_bend():
+    rng, x = np.random.default_rng(2), np.linspace(-1, 1, 200)
+    truth, covered = x + x * x / 2, []
+    for noise in rng.normal(size=(80, 200)):
+        low, high = descend.fit({"x": x, "y": truth + noise}, spline="x").predict_interval({"x": x})
+        covered.append(np.mean((low < truth) & (truth < high)))
+    assert 0.92 < np.mean(covered) < 0.98
+
+
 def test_the_test_of_a_curve_holds_its_level_and_finds_a_wave():
     def rejections(size, runs):
         rng = np.random.default_rng(1)

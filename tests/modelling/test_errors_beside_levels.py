@@ -88,3 +88,16 @@ def test_random_levels_have_the_intervals_of_the_mixed_model_equations(
     np.testing.assert_allclose(found, 2.0 * np.sqrt(known + priors[1] + noise), rtol=0.025)
     with pytest.raises(ValueError, match="no test of 'site'"):
         model.test("site")
+
+
+def test_few_groups_widen_only_the_predictions_for_a_new_one():
+    rng, group = np.random.default_rng(0), np.arange(300) % 3
+    table = {"group": group, "y": 3.0 * group + rng.normal(size=300)}
+    model, free = descend.fit(table, random="group"), descend.fit(table, categorical="group")
+    for kind in ("mean", "observation"):
+        found, expected = (own.predict_interval(table, kind=kind) for own in (model, free))
+        np.testing.assert_allclose(found, expected, atol=0.01)
+    with pytest.warns(UserWarning, match="never seen"):
+        low, high = model.predict_interval({"group": [7]})
+    # Student's t with 2 degrees of freedom.
+    assert (high - low) / 2 == pytest.approx(4.303 * np.sqrt(model.variances["group"] * 4 / 3), rel=0.01)

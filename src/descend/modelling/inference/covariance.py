@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from descend.files.flags import flag
+from descend.modelling.design.table import TableDesign
 from descend.modelling.predictor import Predictor
 
 ENTRIES_AT_A_TIME = 2**20
@@ -24,6 +25,14 @@ def critical_value(degrees: Any, level: float = 0.95) -> Any:
 
     distinct, places = np.unique(degrees, return_inverse=True)
     return stdtrit(distinct, (1 + level) / 2)[places]
+
+
+def satterthwaite(residual: Any, shares: np.ndarray, degrees: np.ndarray) -> Any:
+    """The degrees of freedom of a sum of estimated variances. With few groups, they are few."""
+    if not len(shares):
+        return residual
+    combined = 1 / ((1 / degrees) @ shares**2 + (1 - shares.sum(axis=0)) ** 2 / residual)
+    return np.clip(combined, 1.0, residual)
 
 
 class Errors(NamedTuple):
@@ -48,6 +57,12 @@ class Covariance:
         if self.kind not in kinds:
             return np.broadcast_to(default, len(self.covered))
         return np.nan_to_num(np.array(kinds[self.kind], float), nan=default)
+
+    @property
+    def residual_degrees(self) -> float:
+        """Of freedom, at least. Beside few groups, every feature may have far fewer."""
+        unused = self.model.fit.rows - self.model.coef.size - 1
+        return max(self.degrees.max(), unused if self.kind != "cluster" else 0)
 
     def places(self, features: Any) -> np.ndarray:
         """Of these features among the covered ones, or -1."""
@@ -85,7 +100,7 @@ class Covariance:
 
     @np.errstate(all="ignore")
     def _errors(self, covered: np.ndarray, others: sp.csr_array) -> Errors:
-        """A contrast is trusted no further than the least trusted of its features."""
+        """A contrast is trusted no further than the least trusted of its features, as a rule."""
         inflation = np.where(covered != 0, self.inflation, 1.0).max(axis=1)
         degrees = np.where(covered != 0, self.degrees, self.degrees.max()).min(axis=1)
         if (levels := self.model.level_variances) is None:
@@ -94,7 +109,22 @@ class Covariance:
             variances = others.power(2) @ levels[:, 0]
             if levels.shape[1] > 1:
                 covered = covered + others @ levels[:, 1:]
+        if self.model.variances and self.kind == "model":
+            degrees = np.fmax(degrees, self._beside_groups(covered))
         return Errors(inflation * np.sqrt(largest_errors(covered, self.matrices) ** 2 + variances), degrees)
+
+    def _beside_groups(self, contrasts: np.ndarray) -> Any:
+        """Few groups leave the intercept few degrees of freedom, but not its sum with a group's effect."""
+        model, design, matrix = self.model, self.model.preparation, self.model.covariances["model"][0]
+        assert isinstance(design, TableDesign)
+        precisions, columns = np.array(model.inference.prior_precisions), contrasts @ matrix
+        shares, degrees = [], []
+        for encoder, first, last in zip(design.encoders, design.starts, design.starts[1:], strict=False):
+            if model.variances.get(encoder.column) and (own := self.places(np.arange(first, last)))[0] >= 0:
+                kept = np.eye(len(own)) - precisions[own] * matrix[np.ix_(own, own)]
+                shares.append(columns[:, own] ** 2 @ precisions[own] / np.vecdot(columns, contrasts))
+                degrees.append(np.vdot(kept, kept.T))
+        return satterthwaite(self.residual_degrees, np.array(shares), np.array(degrees)) if shares else np.nan
 
 
 def _kind(model: Predictor, cov: str | None) -> str:

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from descend.linalg.hessian_operator import HessianOperator
+from descend.modelling.design.splines import Spline
 from descend.modelling.design.table import TableDesign
 from descend.modelling.design.words import Words
 from descend.modelling.estimability import EVENTS_PER_PARAMETER, event_share, involved, separating_directions
 from descend.modelling.inference.clusters import Clusters, TwoWayClusters
-from descend.modelling.inference.covariance import largest_errors
+from descend.modelling.inference.covariance import largest_errors, satterthwaite
 from descend.modelling.inference.curvature import window_of
 from descend.modelling.inference.goodness import Goodness, has_likelihood
 from descend.modelling.inference.levels import (
@@ -27,7 +28,6 @@ from descend.modelling.inference.levels import (
     level_priors,
     random_shares,
     rests_on_exact_levels,
-    satterthwaite,
 )
 from descend.modelling.inference.sandwich import MOST_FEATURES, RIGID, Sandwich, hessian_kind
 from descend.modelling.inference.terms import curves_of, single_features, unlisted
@@ -47,6 +47,8 @@ MANY_ROWS = 1000
 FEW_LEVELS = 100
 # Beside shrunk levels that are too many for a factor, each covered feature costs about a fit.
 MOST_SOLVES = 20
+# Of the variance that a curve's first bend would have if free. With none, bands miss slight bends.
+UNSURE = 0.5
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,10 @@ def _with_errors(
     if "cluster" in training.keys:
         kinds["cluster"], count = _by_clusters(sandwich, goodness, training)
         figures = replace(figures, clusters=count)
+    mean_variance = if_finite(dispersion / sandwich.mass / sandwich.expected.mean_curvature) or 0.0
+    unsure = _of_unsure_bends(training, sandwich, dispersion, mean_variance * training.prior.count)
+    for name, own in kinds.items():
+        kinds[name] = own._replace(covariances=[(part + part.T) / 2 + unsure for part in own.covariances])
 
     usual = kinds["larger" if "larger" in kinds else "model"].errors(contrasts)
     # In the original units, a term may have a part in an interaction that is not covered.
@@ -210,13 +216,30 @@ def _with_errors(
         degrees={name: listed(own) for name, own in degrees.items() if np.isfinite(own).any()},
         inflation={name: listed(own.inflation, unsound) for name, own in kinds.items()},
         prior_precisions=np.nan_to_num(precisions).tolist(),
-        mean_variance=if_finite(dispersion / sandwich.mass / sandwich.expected.mean_curvature) or 0.0,
+        mean_variance=mean_variance,
         unseen=unseen,
     )
     covariances = {name: own.stored() for name, own in kinds.items()}
     others = np.delete(has_fitted_prior(training), covered[covered < training.design.features])
     has_levels = len(others) > 0 and others.all()
     return Inferred(figures, covariances, sandwich.level_variances(dispersion) if has_levels else None)
+
+
+def _of_unsure_bends(training: Training, sandwich: Sandwich, dispersion: float, most: float) -> np.ndarray:
+    """The covariance that comes from not knowing the curves' strengths.
+
+    REML often takes a slight bend for none, which then has no variance either. So each curve's smoothest bend
+    gets back some of what shrinking took, up to `most`, and the other coefficients move with it.
+    """
+    design, covered, block = training.design, sandwich.covered, sandwich.expected.block
+    starts = zip(design.encoders, design.starts, strict=False) if isinstance(design, TableDesign) else ()
+    curves = [(own, first) for own, first in starts if isinstance(own, Spline) and not own.sign]
+    bends = np.array([k for own, first in curves for k in first + np.flatnonzero(own.blocks() == 0)[:1]], int)
+    places, kept = np.searchsorted(covered, bends), sandwich.effective_degrees[bends]
+    variances = block.diagonal()[places]
+    if_free = np.minimum(dispersion / sandwich.mass * variances / np.maximum(kept, 0.0), most)
+    root = np.nan_to_num(block[:, places] / variances * (1 - kept) * np.sqrt(UNSURE * if_free))
+    return root @ root.T
 
 
 def _by_rows(

@@ -14,7 +14,7 @@ from descend.modelling.reading import Prepared
 from descend.numerics.arguments import real
 
 
-@np.errstate(over="ignore")
+@np.errstate(all="ignore")
 def prediction_interval(
     model: Predictor, rows: Prepared, level: float, kind: str, notify: Notify
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -35,7 +35,11 @@ def prediction_interval(
         notify(f"no interval for {counted(lacking, 'row')}, resting on a term that has no standard error")
     variances = errors**2 + _of_unseen_levels(model, X)
     if kind == "observation":
-        variances += (model.inference.dispersion or 0.0) * _relative_noise(model, rows)
+        noise = (model.inference.dispersion or 0.0) * _relative_noise(model, rows)
+        if model.variances:  # the noise is known far better than the variance of few groups
+            share, residual = np.nan_to_num(variances / (variances + noise)), covariance.residual_degrees
+            degrees = np.minimum(1 / (share**2 / degrees + (1 - share) ** 2 / residual), residual)
+        variances += noise
     reach = critical_value(degrees, level) * np.sqrt(variances)
     return _means(model, margins - reach), _means(model, margins + reach)
 

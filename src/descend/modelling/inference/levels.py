@@ -1,7 +1,6 @@
 """What random, shrunk and absorbed levels mean for the other terms' intervals."""
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
@@ -67,11 +66,3 @@ def rests_on_exact_levels(training: Training, sandwich: Sandwich) -> np.ndarray:
     if not any(exact):
         return np.zeros(len(sandwich.covered), bool)
     return random_shares(training, sandwich)[0][exact].sum(axis=0) > SLIGHT_SHARE
-
-
-def satterthwaite(residual: Any, shares: np.ndarray, degrees: np.ndarray) -> Any:
-    """The degrees of freedom of a sum of estimated variances. With few groups, they are few."""
-    if not len(shares):
-        return residual
-    combined = 1 / ((1 / degrees) @ shares**2 + (1 - shares.sum(axis=0)) ** 2 / residual)
-    return np.clip(combined, 1.0, residual)
