@@ -102,6 +102,62 @@ def test_whole_numbers_and_dates_have_the_weight_of_each_value(frame):
     )
 
 
+@pytest.mark.parametrize("stray", [-999999, 1e12])
+def test_a_far_value_does_not_hide_the_others(frame, stray):
+    frame.loc[:9, "x"] = stray
+    model = descend.fit(frame, exposure="years", spline="x")
+    assert effects(model, "x").value.between(0, 6).sum() > 50
+    found = effects(model, "x", [stray, 1, 5, 1]).weight
+    sides = frame[10:].groupby(frame.x[10:] > 3).years.sum()
+    np.testing.assert_allclose(found, [frame.years[:10].sum(), *sides, sides[False]], rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        lambda x: pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(x.round(2), "h"),
+        lambda x: pd.to_timedelta(x.round(2), "h"),
+        lambda x: x.round(2).astype(str) + "%",
+    ],
+    ids=["times in a zone", "durations", "percentages"],
+)
+def test_at_takes_values_as_the_column_has_them(frame, spelt):
+    frame["x"] = spelt(frame.x)
+    model = descend.fit(frame, exposure="years", spline="x")
+    rates = model.predict(frame.iloc[[0, 0]].assign(x=frame.x.array[:2]))
+    for at in (frame.x[:2], frame.x[:2].to_numpy(), frame[["x"]][:2].to_numpy()):
+        first, second = effects(model, "x", at).effect
+        assert second / first == pytest.approx(rates[1] / rates[0])
+
+
+def test_columns_go_by_the_names_that_fit_took(frame):
+    numbered = frame.set_axis(range(4), axis=1)
+    models = descend.fit(frame, spline="x"), descend.fit(numbered, 3, spline=[0])
+    pd.testing.assert_frame_equal(effects(models[0], "x"), effects(models[1], 0))
+    paired = descend.fit(frame, interact="x:years")
+    assert paired.test("years:x") == paired.test("x:years")
+
+
+def test_bins_are_measured_from_the_lowest_that_has_rows(frame):
+    frame, means = frame[["x", "y"]], frame.groupby(frame.x // 2).y.mean()
+    options = {"bins": {"x": [-1, 0, 2, 4, 9]}, "loss": "poisson"}
+    model = descend.fit(frame, **options)
+    found = effects(model, "x").set_index("value")
+    np.testing.assert_allclose(found.effect[2:5], means / means[0], rtol=1e-5)
+    assert found.low.isna().tolist() == [True, True, False, False, False, True]
+    values = {"x": [-2, 1, 3, 5]}
+    chosen = descend.fit(frame, reference={"x": 5}, **options)
+    np.testing.assert_allclose(chosen.predict(values)[1:], means, rtol=1e-5)
+    with pytest.raises(ValueError, match="no row has x<-1"):
+        descend.fit(frame, reference={"x": -5}, **options)
+
+
+def test_a_saved_model_has_the_very_same_intervals(frame, tmp_path):
+    model = descend.fit(frame, "y", spline="x", loss="huber", output=tmp_path / "model")
+    saved = descend.load_model(tmp_path / "model")
+    np.testing.assert_array_equal(saved.predict_interval(frame), model.predict_interval(frame))
+
+
 @pytest.mark.parametrize(
     ("column", "at", "why"),
     [("y", None, "no term for 'y'"), ("x", ["high"], "no value of 'x'"), (AWKWARD, "b", "no level 'b'")],
@@ -130,6 +186,7 @@ def test_a_plot_has_the_effects_their_band_and_the_weights(frame):
     areas = np.array([bar.get_width() * bar.get_height() for bar in curve.patches])
     np.testing.assert_allclose(areas / areas.sum(), table.weight / table.weight.sum())
     assert AWKWARD in [label.get_text() for label in levels.get_xticklabels()]
+    assert len(model.effects("x", np.array(3)).plot(Figure().subplots()).axes[0].patches) == 1
 
 
 def test_the_command_and_the_report_give_the_same_effects(frame, tmp_path):

@@ -74,6 +74,10 @@ def position_of(model: Predictor, column: Any, pairs: bool = False) -> int:
     names = [encoder.column for encoder in design.encoders]
     names += map(":".join, design.interactions) if pairs else []
     name = str(column)
+    if isinstance(column, int | np.integer) and not design.has_header and 0 <= column < len(design.columns):
+        name = design.columns[column]  # as `fit` takes a frame's labels 0, 1 and so on
+    if pairs:
+        name = next((":".join(own) for own in design.interactions if ":".join(own[::-1]) == name), name)
     if len(alike := [own for own in names if own.casefold() == name.casefold()]) == 1:
         name = alike[0]
     if name not in names:
@@ -91,11 +95,12 @@ def axis_of(model: Predictor, column: Any, at: Iterable[Any] | None) -> Axis:
     totals = np.full(encoder.features + 1, np.nan)
     if model.totals is not None:
         totals = np.append(model.totals[slice(*design.starts[position : position + 2])], model.totals[-1])
+    at = at.ravel() if isinstance(at, np.ndarray) else at
     given = None if at is None else list(at) if isinstance(at, Iterable) and not isinstance(at, str) else [at]
     if isinstance(encoder, Numeric | Spline):
         return _of_numbers(encoder, given, totals, model.histograms[model.histograms[:, 0] == position, 1:])
     if isinstance(encoder, Categories):
-        return _of_categories(encoder, given, totals)
+        return _of_categories(encoder, given, totals, bool(model.intercept.any()))
     if isinstance(encoder, Bins):
         return _of_bins(encoder, given, totals)
     if given:
@@ -104,13 +109,15 @@ def axis_of(model: Predictor, column: Any, at: Iterable[Any] | None) -> Axis:
     return Axis(encoder, names, None, totals[:-1], np.zeros(encoder.features), "0")
 
 
-def _of_categories(encoder: Categories, at: list[Any] | None, totals: np.ndarray) -> Axis:
+def _of_categories(encoder: Categories, at: list[Any] | None, totals: np.ndarray, intercept: bool) -> Axis:
     """Levels that are shrunk towards 0 are measured from there, unless one is the reference."""
     known = encoder.known
     cells = Column(np.full(len(known), np.nan), texts=known, codes=np.arange(len(known)))
     names = [level or MISSING_NAME for level in known]
     weights = _level_weights(encoder, cells, totals)
-    typical = "the average level" if isinstance(encoder, Absorbed) else "a typical level"
+    typical = (
+        "the average level" if isinstance(encoder, Absorbed) else "a typical level" if intercept else "0"
+    )
     axis = Axis(encoder, names, cells, weights, np.zeros(encoder.features), typical)
     reference = encoder.baseline if encoder.reference is None else encoder.reference
     if reference is not None:
@@ -137,7 +144,8 @@ def _of_bins(encoder: Bins, at: list[Any] | None, totals: np.ndarray) -> Axis:
         return axis
     numbers = [cells.values[names.index(own)] if own in names else _number(encoder, own) for own in at]
     kept = np.searchsorted(cells.values, numbers, side="right") - 1
-    return replace(axis.take(kept), values=[v if isinstance(v, int | float) else str(v) for v in at])
+    values = [float(own) if np.asarray(own).dtype.kind in "iuf" else str(own) for own in at]
+    return replace(axis.take(kept), values=values)
 
 
 def _level_weights(encoder: Encoder, cells: Column, totals: np.ndarray) -> np.ndarray:
@@ -198,6 +206,8 @@ def _number(encoder: Numeric | Spline | Bins, value: Any) -> float:
     """As the encoder reads it."""
     if encoder.flagged and _is_missing(value):
         return np.nan
+    if isinstance(value, np.timedelta64):
+        value = value / np.timedelta64(1, "s")
     logged = getattr(encoder, "logged", False)
     number = given_number(str(value + 0 if isinstance(value, bool | np.bool_) else value))
     if not (0 if logged else -np.inf) < number < np.inf:

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 # Beyond these, a table prints and a plot shows only the heaviest levels, and a plot only the first classes.
 MOST_PRINTED, MOST_PLOTTED, MOST_CLASSES = 200, 30, 12
+# As a share of the mean's variance. That of a coefficient that is held at 0 is far smaller.
+HELD = 1e-70
 DAYS_A_YEAR = 365.2425
 SCALES = {"identity": "difference", "log": "ratio", "logit": "odds ratio"}
 
@@ -162,7 +164,7 @@ def effects_of(
     covariance = Covariance(model, cov)
     errors, degrees = covariance.errors(contrasts)
     # A column that others repeat is held at 0, which is no estimate.
-    errors[(errors == 0) & ((contrasts != 0).sum(axis=1) > 0)] = np.nan
+    errors[(errors**2 <= HELD * model.inference.mean_variance) & ((contrasts != 0).sum(axis=1) > 0)] = np.nan
     if axis.is_centred and getattr(axis.encoder, "penalised", False):
         # A curve that is shrunk to a line has no variance where it crosses its average, but still has a bias.
         # The variance of the mean makes up for that (Marra and Wood, 2012).

@@ -19,6 +19,8 @@ from descend.problems.linear import LinearProblem
 POINTS = 120
 # Of a column's range. Values that lie closer are not told apart.
 CELLS = 2**12
+# Of the weight. Where different values crowd one cell with more, as beside an outlier, they are sorted.
+CROWDED = 0.03
 # A straight line needs little detail. So its histogram is from a sample, and a very wide table has none.
 ENTRIES_OF_LINES, MOST_LINES = 2**18, 200
 
@@ -70,7 +72,7 @@ def merged(histograms: list[np.ndarray]) -> np.ndarray:
 
 
 def _histogram(position: int, values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """Its points are among the values, and include both ends. No sort is needed."""
+    """Its points are among the values, and include both ends. It seldom needs a sort."""
     if (missing := np.isnan(values)).any():
         values, weights = values[~missing], None if weights is None else weights[~missing]
     if not len(values):
@@ -79,8 +81,13 @@ def _histogram(position: int, values: np.ndarray, weights: np.ndarray | None) ->
     cells = ((values / 2 - low / 2) / (high / 2 - low / 2 or 1.0) * CELLS).astype(np.intp)
     points = np.full(CELLS + 1, np.nan)
     points[cells] = values
-    points[0], filled = low, ~np.isnan(points)
-    points, masses = points[filled], np.bincount(cells, weights, CELLS + 1)[filled]
+    points[0], filled, masses = low, ~np.isnan(points), np.bincount(cells, weights, CELLS + 1)
+    is_heavy = masses > CROWDED * masses.sum()
+    if is_heavy.any() and is_heavy[cells[values != points[cells]]].any():
+        points, cells = np.unique(values, return_inverse=True)
+        masses = np.bincount(cells, weights)
+    else:
+        points, masses = points[filled], masses[filled]
     if len(points) > POINTS:
         # Even steps show the tails, and steps by weight the bulk.
         shares, running = np.linspace(0, 1, POINTS // 2), np.cumsum(masses)
@@ -94,6 +101,6 @@ def _histogram(position: int, values: np.ndarray, weights: np.ndarray | None) ->
 
 def pooled(points: np.ndarray, masses: np.ndarray, values: np.ndarray) -> np.ndarray:
     """For each of `values`, the mass of the points that are nearer to it than to any other."""
-    order = np.argsort(values, kind="stable")
-    borders = values[order[:-1]] / 2 + values[order[1:]] / 2
-    return np.bincount(order[np.searchsorted(borders, points)], masses, len(values)).astype(float)
+    distinct, places = np.unique(values, return_inverse=True)
+    borders = distinct[:-1] / 2 + distinct[1:] / 2
+    return np.bincount(np.searchsorted(borders, points), masses, len(distinct))[places].astype(float)

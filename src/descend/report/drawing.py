@@ -106,8 +106,8 @@ def _draw_weights(chart: Chart, weights: np.ndarray, axes: Axes) -> Artist:
     axes.set_ylim(*scale.inverted().transform(np.array([top - (top - bottom) / (1 - BARS_HEIGHT), top])))
     scale = axes.xaxis.get_transform()
     x = scale.transform(chart.lines[0].curve.x)
-    gaps = np.diff(x) if len(x) > 1 else np.ones(1)
-    left, right = x - np.append(gaps[0], gaps) / 2, x + np.append(gaps, gaps[-1]) / 2
+    gaps = np.pad(np.diff(x), 1, "edge") if len(x) > 1 else np.ones(2)
+    left, right = x - gaps[:-1] / 2, x + gaps[1:] / 2
     heights = np.divide(weights, right - left, out=0 * x, where=right > left)
     heights *= 0.9 * BARS_HEIGHT / (heights.max() or 1.0)
     left, right = (x - 0.4, x + 0.4) if chart.levels else map(scale.inverted().transform, (left, right))

@@ -28,7 +28,7 @@ class Bins(Encoder, frozen=True, tag="bins"):
     has_baseline: bool  # then the `reference` has no feature
     reference: int = 0  # a range, by the number of edges below it
     sign: Sign = 0
-    through_lowest: bool = False  # the usual baseline, where the user chose another
+    through: int | None = None  # the usual baseline, where the user chose another
     heading: ClassVar[str] = "in bins"
     modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "reference", "monotone", "numeric")
 
@@ -52,8 +52,13 @@ class Bins(Encoder, frozen=True, tag="bins"):
         bins = cls(
             spec.column, summary.unit, list(spec.values), summary.missing > 0, spec.baseline, 0, spec.sign
         )
-        reference = 0 if spec.reference is None else bins._range_of(spec.reference)
-        return replace(bins, reference=reference, through_lowest=spec.baseline and reference > 0)
+        # Nothing can be measured from a range without rows, as lies below an edge at the smallest value.
+        lowest, highest = np.searchsorted(bins.edges, [summary.smallest, summary.largest], "right").tolist()
+        reference = lowest if spec.reference is None else bins._range_of(spec.reference)
+        if not lowest <= reference <= highest:
+            raise ValueError(f"{option_name('reference')}: no row has {bins._name(reference)}")
+        through = lowest if spec.baseline and reference > lowest else None
+        return replace(bins, reference=reference, through=through)
 
     def _range_of(self, text: str) -> int:
         """By its name, or by a value in it."""
@@ -71,7 +76,8 @@ class Bins(Encoder, frozen=True, tag="bins"):
         return f"{len(self.edges) + 1:,}"
 
     def is_valid(self) -> bool:
-        return is_rising(self.edges) and 0 <= self.reference <= len(self.edges)
+        is_below = self.through is None or 0 <= self.through < self.reference
+        return is_rising(self.edges) and 0 <= self.reference <= len(self.edges) and is_below
 
     @property
     def features(self) -> int:
@@ -108,13 +114,13 @@ class Bins(Encoder, frozen=True, tag="bins"):
     def steps(self) -> np.ndarray | None:
         if self.sign:
             return steps_to(self._ranks)
-        return steps_through(0, self.features) if self.through_lowest else None
+        return None if self.through is None else steps_through(self.through, self.features)
 
     def signs(self) -> np.ndarray:
         return self.sign * np.nan_to_num(np.sign(self._ranks))
 
     def as_factor(self, other: Encoder) -> Self:
-        return replace(self, has_baseline=self.has_baseline and not other.is_smoothed, through_lowest=False)
+        return replace(self, has_baseline=self.has_baseline and not other.is_smoothed, through=None)
 
     def encode(self, table: Table, notices: list[str]) -> Iterator[Codes]:
         values = numbers_in(self.unit, table, self.column)

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterator
-from datetime import datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from descend.files.tables.spelling import (
     DURATION,
     FIRST_DAY,
     read_duration,
+    read_number,
 )
 from descend.files.tables.table import KINDS, Table
 from descend.files.wording import counted
@@ -117,14 +118,16 @@ def _seconds_in(unit: str) -> float | None:
 
 
 def given_number(text: str) -> float:
-    """A number, a duration or a date in an option, in the unit of its column. Anything else is NaN."""
+    """A number, a percentage, a duration or a date in an option, in its column's unit. Else NaN."""
     if duration := read_duration(text, "hm"):
         return duration[0]
     with contextlib.suppress(ValueError):
         return float(text)
-    with contextlib.suppress(ValueError, TypeError):
-        return (datetime.fromisoformat(text) - datetime.combine(FIRST_DAY, time())) / timedelta(days=1)
-    return math.nan
+    with contextlib.suppress(ValueError):
+        moment = datetime.fromisoformat(text)
+        return (moment - datetime.combine(FIRST_DAY, time(), moment.tzinfo and UTC)) / timedelta(days=1)
+    share = text.endswith("%") and read_number(text, ".")
+    return share[0] if share else math.nan
 
 
 def is_rising(values: list[float]) -> bool:
