@@ -224,3 +224,16 @@ def test_a_term_that_separates_only_with_the_effects_leaves_a_model_that_opens(t
         descend.fit(frame, target="y", absorb=EFFECTS, loss="poisson", output=tmp_path / "m.model")
     found = terms(descend.load_model(tmp_path / "m.model"))
     assert list(found.std_error.isna()) == [False, True]
+
+
+@pytest.mark.parametrize("reach", [3, 300])
+def test_a_rough_solve_misses_no_term_that_poorly_connected_effects_swallow(monkeypatch, reach):
+    monkeypatch.setattr(costs, "LARGEST_SIDE", 20)
+    rng, worker = np.random.default_rng(0), np.arange(12_000) // 6
+    firm = (worker // 3 + rng.integers(reach, size=12_000)) % 667
+    frame = pd.DataFrame({"x1": rng.normal(size=12_000), "worker": worker, "firm": firm})
+    frame["y"], options = rng.poisson(3, 12_000), {"target": "y", "absorb": EFFECTS[:2], "loss": "poisson"}
+    assert "swallow" not in str(descend.fit(frame, **options).summary())
+    assert "swallow them: north" in str(
+        descend.fit(frame.assign(north=np.sin(firm / 106)), **options).summary()
+    )

@@ -27,6 +27,8 @@ from descend.losses.loss_term import LossTerm
 
 # Levels of tables that are cross-tabulated, in all. More would not stay in the cache.
 MOST_TABULATED = 600
+# Rows are short here, and a product with several vectors spends as long on each row as so many with one.
+FEW_VECTORS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +160,8 @@ class BlockMatrix:
         return np.union1d(self.places, self.mapping[self.levels.used_columns()].indices)
 
     def times(self, theta: np.ndarray) -> np.ndarray:
+        if theta.ndim == 2 and 0 < theta.shape[1] <= FEW_VECTORS:
+            return np.column_stack([self.times(own) for own in theta.T])
         z = self.levels.times(self.mapping @ theta)
         if len(self.places):
             z += self.numbers @ theta[self.places]

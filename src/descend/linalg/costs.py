@@ -99,7 +99,7 @@ def has_loose_levels(objective: LinearObjective) -> bool:
         return False
     least = min(level_count(data.categories[:1]), SMALL_COMPLEMENT)
     large = (own for own in data.categories if level_count((own,)) >= least)
-    return any(np.median(l2[..., own]) * data.rows < LIGHT_L2 for own in large)
+    return any(np.mean(l2[..., own] < LIGHT_L2 / data.rows) > 1 / 2 for own in large)
 
 
 def schur_plan(objective: LinearObjective, among: Categories = ()) -> Categories | None:

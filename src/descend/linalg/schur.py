@@ -34,7 +34,7 @@ from descend.numerics.rounding import sum_error
 from descend.objective import LinearEvaluation, LinearObjective
 
 # Of iterative solves: for a proof or a one-step fit, for standard errors, and for one of many Newton steps.
-ACCURACY, CLOSE, ROUGH = 1e-12, 1e-7, 1e-2
+ACCURACY, CLOSE, ROUGH = 1e-12, 1e-6, 1e-2
 ENTRY_WORK = 20  # of eliminating, in multiply-adds
 PROBES = 32  # for the diagonal of a sparse inverse. A sum over 1,000 levels is then good to about 0.5%
 
@@ -85,13 +85,12 @@ class LevelSplit:
         # Each share has a complement of its own.
         cuts = shares(len(pivots), ENTRY_WORK * entries * (size < entries))
         totals: Any = 0.0, 0.0
-        products, ends = _room(0), [np.zeros(1, np.int64)]
+        parts, ends = [], [np.zeros(1, np.int64)]
         for listed, own_ends, sums in parallel_map(functools.partial(self._share, weights, pivots), cuts):
-            start, totals = len(products.values), add(totals, sums)
-            ends.append(own_ends + np.int64(start))
-            for whole, part in zip(products, listed, strict=True):
-                whole.resize(start + len(part), refcheck=False)  # joining the parts would hold them twice
-                whole[start:] = part
+            totals = add(totals, sums)
+            ends.append(own_ends + ends[-1][-1])
+            parts.append(listed)
+        products = _joined(parts)
         edges = np.concatenate(ends).astype(sp.get_index_dtype(maxval=len(products.values)))
         # The rows without a level come first, and their products are all 0.
         listed = products.values[edges[1] :], products.places[edges[1] :].view(np.int32), edges[1:] - edges[1]
@@ -142,6 +141,17 @@ def _room(count: int) -> Entries:
     return Entries(np.empty(count, np.uint32), np.empty(count))
 
 
+def _joined(parts: list[Any]) -> Entries:
+    """Each part is freed once it is copied, so that they are not held twice."""
+    stop = sum(len(values) for _, values in parts)
+    whole = _room(stop)
+    while parts:
+        places, values = parts.pop()
+        own, stop = slice(stop - len(values), stop), stop - len(values)
+        whole.places[own], whole.values[own] = places, values
+    return whole
+
+
 class Elimination:
     """Of all levels from the weighted Gram matrix plus a ridge. A level whose pivot is 0 is left out.
 
@@ -183,7 +193,8 @@ class SchurFactor:
         """For a vector, or for each row of a matrix. `noise` is as in `SparseComplement`."""
         split, own, rows = self.split, self.elimination, np.atleast_2d(rhs)
         first = rows[:, split.levels] * own.reciprocals
-        linked, border = np.hsplit(rows[:, split.others] - first @ own.products, [len(split.linked)])
+        passed_on = first @ own.products if first.any() else 0.0  # standard errors ask about no level
+        linked, border = np.hsplit(rows[:, split.others] - passed_on, [len(split.linked)])
         border = self.border.solve(border - linked @ own.fits.T)
         if own.sparse:
             linked = own.sparse.solve(linked, noise) - border @ own.fits

@@ -19,7 +19,7 @@ from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.wording import counted, listing
 from descend.linalg.costs import schur_plan
-from descend.linalg.schur import LevelSplit
+from descend.linalg.schur import Elimination, LevelSplit
 from descend.losses.loss_term import LossTerm
 from descend.modelling.design.table import TableDesign
 from descend.modelling.estimability import ordered_factor
@@ -34,6 +34,7 @@ from descend.solve.result import Result
 CERTAIN = 25.0
 # Times the rounding that a proof allows for, so that what is not swallowed can be proved.
 SWALLOWED = 10
+ROUGH = 1e-3  # the accuracy of a first solve, which mostly shows that no term is swallowed
 FIRST_LOOK = 20_000  # rows, which mostly show that an effect is not nested
 
 
@@ -127,6 +128,7 @@ class Absorption:
         """`problem` has the kept rows, and no penalty."""
         whole = problem.local_data.whole
         self._counted = slice(None) if whole.all_weighted else whole.weights > 0
+        self._occurs = problem.data.means > 0
         self._find_repeats(problem.presolved, free)
         self.nested_parameters = self._nested_parameters(clusters)
         self.effects = [own._replace(codes=np.empty(0)) for own in self.effects]  # to spare memory
@@ -141,9 +143,15 @@ class Absorption:
             self.parameters = self._rank(effects)
             return
         split = LevelSplit.of(data, plan, problem.intercept)
-        own = split.eliminated(data.whole.weights, np.zeros(problem.shape))
-        sizes = rounding_sizes(own, data.rows)
+        weights, no_ridge = data.whole.weights, np.zeros(problem.shape)
         is_term = ~np.append(self.features[columns], True)[split.border]
+        # Least squares will need the exact elimination anyway.
+        may_be_rough = len(plan) == len(effects) > 1 and not problem.loss.quadratic
+        if may_be_rough and _clearly_independent(split.eliminated(weights, no_ridge, ROUGH), is_term):
+            self.parameters = self._rank(effects)
+            return
+        own = split.eliminated(weights, no_ridge)
+        sizes = rounding_sizes(own, data.rows)
         basis = ColumnBasis(own.complement, np.flatnonzero(~is_term), sizes)
         self.parameters = self._rank(effects[: len(plan)]) + len(basis.kept)
 
@@ -159,7 +167,7 @@ class Absorption:
         Each loses a level for each connected component of its graph with an earlier one.
         """
         codes = [own.codes[self._counted] for own in effects]
-        levels = sum(np.count_nonzero(np.bincount(own)) for own in codes)
+        levels = sum(np.count_nonzero(self._occurs[own.features]) for own in effects)
         repeats = (max(_components(earlier, codes[k]) for earlier in codes[:k]) for k in range(1, len(codes)))
         return int(levels - sum(repeats))
 
@@ -208,6 +216,13 @@ class Absorption:
             if marked.any():
                 names = listing(marked_names(self.design, marked), 10)
                 yield f"held at 0, as the absorbed effects {reason}: {names}"
+
+
+def _clearly_independent(rough: Elimination, is_term: np.ndarray) -> bool:
+    """By Cauchy-Schwarz, a solve leaves at most about its accuracy of a swallowed term's square."""
+    units = np.maximum(rough.sizes[is_term], 1e-300) ** -0.5
+    gram = rough.complement[np.ix_(is_term, is_term)] * units * units[:, None]
+    return bool((np.linalg.eigvalsh(gram) > 10 * ROUGH).all())
 
 
 def _at_one_limit(
