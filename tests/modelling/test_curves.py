@@ -12,6 +12,7 @@ from scipy.interpolate import BSpline
 import descend
 from descend.modelling.design import smoothing
 from descend.modelling.design.quantiles import Distribution
+from descend.solve import scoring
 
 COLUMNS = {
     "even": lambda rng, n: rng.random(n),
@@ -208,6 +209,17 @@ def test_tension_predicts_wine_better(real_data, monkeypatch):
     found = held_out()
     monkeypatch.setattr(smoothing, "TENSION", 0)
     assert found < min(0.72, held_out())
+
+
+def test_a_flat_likelihood_ends_the_search_at_no_cost_to_the_fit(real_data, monkeypatch):
+    houses = pd.read_csv(real_data("tables/california_housing.csv")).dropna().drop(columns="ocean_proximity")
+    houses = houses[np.random.default_rng(0).random(len(houses)) > 0.25]
+    steps, step = [], scoring.Estimate.scoring_step
+    monkeypatch.setattr(scoring.Estimate, "scoring_step", lambda *own: steps.append(1) or step(*own))
+    found, count = descend.fit(houses, smooth=True).score(houses)["RMSE"], len(steps)
+    monkeypatch.setattr(scoring, "SLIGHT_STEP", 0)
+    assert found == pytest.approx(descend.fit(houses, smooth=True).score(houses)["RMSE"], rel=1e-3)
+    assert 3 * count < len(steps)
 
 
 @pytest.mark.filterwarnings("ignore:.*far outside")

@@ -34,6 +34,9 @@ ROUNDING = 1e-10
 # Times its own curvature, a ridge that holds a coefficient still.
 RIGID = 1e14
 MOST_STEPS = 50
+# A search that takes more steps is crawling over a flat likelihood, and may end at a step of so many standard
+# errors. That share falls with an accuracy finer than the last figure.
+FEW_STEPS, SLIGHT_STEP, USUAL_ACCURACY = 9, 0.2, 1e-3
 
 
 @dataclass(frozen=True)
@@ -231,13 +234,17 @@ def best_strengths(
 ) -> tuple[Estimate, np.ndarray, np.ndarray]:
     """The last estimate, the move to it in the logarithms of the strengths, and the next step.
 
-    The move is at least `lowest`, and the step within `accuracy`.
+    The move is at least `lowest`, and the step within `accuracy`. A search that crawls ends with no step.
     """
     moved, reach = np.zeros(len(lowest)), Reach(LONGEST_STEP)
-    for _ in range(MOST_STEPS):
+    slight = SLIGHT_STEP * min(accuracy / USUAL_ACCURACY, 1.0)
+    for count in range(MOST_STEPS):
         estimate = Estimate(model, scaled(l2, model.blocks, moved))
         step = estimate.scoring_step(np.minimum(lowest - moved, 0.0), reach)
         if not abs(step).max() > accuracy:
             return estimate, moved, step
         moved = moved + step
+        errors = np.maximum(estimate.information.diagonal() / 2, 1.0) ** -0.5
+        if count >= FEW_STEPS and (abs(step) < slight * errors).all():
+            break
     return estimate, moved - step, 0 * step
