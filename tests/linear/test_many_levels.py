@@ -222,3 +222,17 @@ def test_rows_that_outweigh_the_rest_of_their_levels_cost_few_products(monkeypat
     usual = products()
     monkeypatch.setattr(sparse_complement, "HEAVY", np.inf)
     assert usual < products()
+
+
+def test_a_poorly_connected_pair_costs_few_products_beside_a_third_category(monkeypatch):
+    rng, worker = np.random.default_rng(0), np.arange(12_000) // 8
+    firm, third = worker // 3 + rng.integers(2, size=12_000), rng.integers(900, size=12_000)
+    X, y = ColumnBlocks(coded(worker, firm, third)), rng.normal(size=12_000)
+    calls, times = [], sparse_complement.SparseComplement.times
+    monkeypatch.setattr(
+        sparse_complement.SparseComplement, "times", lambda *own: calls.append(1) or times(*own)
+    )
+    problem = descend.LinearProblem(X, y, "squared")
+    result = descend.minimize(problem)
+    assert np.abs(problem.evaluate(result.x).gradient).max() < 1e-10
+    assert len(calls) < 250

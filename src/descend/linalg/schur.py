@@ -173,8 +173,9 @@ class Elimination:
             return
         self.links = self.products[:, :count]
         own = None if split.crossed is None else Gram(split.crossed, weights)
+        sizes = [category.stop - category.start for category in split.categories[1:]]
         self.sparse = SparseComplement(
-            self.squares[:count], own, Gram(self.links, -self.reciprocals), accuracy
+            self.squares[:count], own, Gram(self.links, -self.reciprocals), sizes, accuracy
         )
         self.fits = fits = self.sparse.first_solve(crossed, accuracy**2 * self.sizes)
         self.residuals = crossed - self.sparse.times(fits)

@@ -6,7 +6,7 @@ factor once they have cost as much as it would.
 """
 
 import functools
-from collections.abc import Callable
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from descend.data.meter import check_deadline
 from descend.kernels import levels
 from descend.kernels.lanes import LANES, aligned_zeros
 from descend.kernels.threads import parallel_map, useful_threads
-from descend.linalg.conjugate_gradients import conjugate_gradients
+from descend.linalg.conjugate_gradients import Operator, conjugate_gradients
 
 # As shares of a level's own square. They keep the matrix definite where levels repeat each other, and the
 # preconditioner from magnifying the rounding there.
@@ -68,12 +68,15 @@ class Gram(NamedTuple):
 class SparseComplement:
     """A matrix with the diagonal `squares` and elsewhere that of any `crossed`, plus what was `eliminated`.
 
-    Vectors are rows. A solve ends once its residual has shrunk by `accuracy`, or the square of that is below
-    its `noise`. Going on would chase rounding into the null space.
+    Its categories have these `sizes`. Vectors are rows. A solve ends once its residual has shrunk by
+    `accuracy`, or the square of that is below its `noise`. Going on would chase rounding into the null space.
     """
 
-    def __init__(self, squares: np.ndarray, crossed: Gram | None, eliminated: Gram, accuracy: float) -> None:
+    def __init__(
+        self, squares: np.ndarray, crossed: Gram | None, eliminated: Gram, sizes: list[int], accuracy: float
+    ) -> None:
         self.squares, self.accuracy = np.where(squares > 0, squares, 1.0), accuracy
+        self.categories = [slice(*own) for own in itertools.pairwise(np.cumsum([0, *sizes]))]
         self.terms = [eliminated.by_length(), *filter(None, [crossed])]
         self.entries = sum(term.rows.nnz for term in self.terms)
         self.rest = np.maximum(squares - crossed.diagonal(), 0.0) if crossed else squares
@@ -81,7 +84,7 @@ class SparseComplement:
         self.factor: _BandFactor | None = None
         self._precondition = self._preconditioner(crossed)
 
-    def _preconditioner(self, crossed: Gram | None) -> Callable[[np.ndarray], np.ndarray]:
+    def _preconditioner(self, crossed: Gram | None) -> Operator:
         if crossed:
             rows, units = crossed.rows, self.squares**-0.5
             pairs = (rows @ units) ** 2 - rows.power(2) @ units**2
@@ -122,6 +125,8 @@ class SparseComplement:
             work = factor.heights @ factor.heights if factor else np.inf
             limit = int(min(work / self.entries / (2 + len(rhs) / 4), MOST_PRODUCTS))
             if limit > FIRST_PRODUCTS:
+                if len(self.categories) > 1:
+                    self._precondition = self._with_blocks(self._precondition)
                 solutions, products = self._iterate(rhs, noise, limit)
             if factor and products >= limit:
                 self.factor, solutions = factor, factor.solve(rhs)
@@ -144,13 +149,32 @@ class SparseComplement:
 
     def _planned_factor(self) -> "_BandFactor | None":
         """None if it would outgrow the data."""
-        room = max(MOST_FILL * self.entries, SMALL_FACTOR)
-        if np.square(np.diff(self.terms[0].rows.indptr), dtype=float).sum() > room:
-            return None
         rows, weights = zip(*self.terms, strict=True)
         whole = Gram(sp.vstack(rows, "csr"), np.concatenate(weights))
-        factor = _BandFactor(whole.formed(self.diagonal + DAMPING * self.squares))
-        return factor if factor.heights.sum() <= room else None
+        return self._within(whole, self.diagonal + DAMPING * self.squares, np.inf)
+
+    def _within(self, gram: Gram, diagonal: np.ndarray, most_entries: float) -> "_BandFactor | None":
+        room = max(MOST_FILL * self.entries, SMALL_FACTOR)
+        if np.square(np.diff(gram.rows.indptr), dtype=float).sum() > room:
+            return None
+        factor = _BandFactor(gram.formed(diagonal))
+        return factor if factor.heights.sum() <= min(room, most_entries) else None
+
+    def _with_blocks(self, precondition: Operator) -> Operator:
+        """Plus block Jacobi. A poorly connected category has a small factor, whatever fills the whole one."""
+        (rows, weights), diagonal = self.terms[0], self.diagonal + PRECONDITIONER_DAMPING * self.squares
+        factors = [
+            self._within(Gram(rows[:, own], weights), diagonal[own], self.entries) for own in self.categories
+        ]
+
+        def solve(residuals: np.ndarray) -> np.ndarray:
+            solution = precondition(residuals)
+            for own, factor in zip(self.categories, factors, strict=True):
+                if factor:
+                    solution[:, own] += factor.solve(residuals[:, own])
+            return solution
+
+        return solve
 
 
 class _BandFactor:
