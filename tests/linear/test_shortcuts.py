@@ -12,6 +12,7 @@ from descend.linalg import costs
 from descend.methods import auto, working_set
 from descend.methods.newton.method import NewtonEngine
 from descend.methods.sdca import shrinking
+from descend.methods.sdca.catalyst import Catalyst
 
 
 def sparse_case(loss, rows, columns, entries, **terms):
@@ -72,6 +73,22 @@ def test_setting_rows_aside_does_not_stall_momentum(monkeypatch):
     assert passes([result]) < 120
     monkeypatch.setattr(shrinking, "WIDENING", 1)
     assert descend.minimize(case.problem(), "sdca").passes > 1.5 * result.passes
+
+
+def test_newton_steps_on_slow_columns_do_not_pass_for_instability():
+    case, rng = sparse_case("poisson", 600, 1500, 15, l1=1 / 600, l2=1 / 6000), np.random.default_rng(0)
+    margins = case.X @ rng.normal(size=1500)
+    case.y = rng.poisson(np.exp(1.5 * margins / margins.std())) * 1.0
+    assert passes([descend.minimize(case.problem(), "sdca")]) < 260
+
+
+@pytest.mark.parametrize(("whole_gap", "factor"), [(1e-4, 1), (1e-8, 2)])
+def test_catalyst_backs_off_only_from_row_gaps_that_matter(whole_gap, factor):
+    catalyst = Catalyst(sparse_case("squared", 50, 40, 3, l2=1e-6).problem(), 1e-6, 1.0, 50)
+    catalyst.estimates, before = [whole_gap] * 3, catalyst.strength
+    for row_gap in (1e-10, 1e-9):
+        catalyst.observe(1.0, row_gap, 1.0)
+    assert catalyst.strength == factor * before
 
 
 @pytest.fixture(scope="module")

@@ -266,9 +266,8 @@ class SchurHessian(Hessian):
         dtype, damping, rounding = np.float64, 0.0, sum_error(objective.data.rows) * own.sizes
         diagonal = np.where(own.sizes > 0, np.maximum(own.complement.diagonal(), 0.0) + rounding, 1.0)
         if objective.has_recession_direction:
-            damping = (
-                30 * SMALLEST_PIVOT
-            )  # free levels mostly repeat each other, which would cost a second try
+            # Free levels mostly repeat each other, which would cost a second try.
+            damping = 30 * SMALLEST_PIVOT
         elif self.estimate.float32:
             dtype, damping = np.float32, FLOAT32_DAMPING  # type: ignore[assignment]
             diagonal = np.maximum(diagonal, damping * own.sizes)

@@ -13,6 +13,7 @@ L2_SAFETY, SAFETY = 1.3, 2.0
 # Without l2's curvature, more momentum than this outruns the one-epoch solves: under a constraint alone,
 # and once the proximal term is scaled.
 CONSTRAINED_MOMENTUM, SCALED_MOMENTUM = 0.5, 0.65
+HARMLESS = 1e-3  # of the whole gap. Below this, growth in the rows' gaps is no reason to back off
 
 
 class Catalyst:
@@ -29,23 +30,25 @@ class Catalyst:
             # At a kink, one epoch's error builds up under any momentum.
             self.safety, self.most_momentum = L2_SAFETY, 1.0 if problem.loss.smooth else 0.0
         self.estimates: list[float] = []  # after each epoch, the least relative gap so far
-        self._streak, self._least_row_gap, self._rows = 0, math.inf, 0
+        self._streak, self._least_row_gap = 0, math.inf
 
     @property
     def strength(self) -> float:
         """The l2 at which one epoch about solves the inner problem."""
         return max(self.modulus, self.safety * self.smoothness / self.rows_per_thread)
 
-    def observe(self, smoothness: float, row_gap: float, objective: float, rows: int) -> None:
-        """Follow a smooth loss's curvature, and back off if the gaps that were met on these rows grow."""
+    def observe(self, smoothness: float, row_gap: float, objective: float) -> None:
+        """Follow a smooth loss's curvature, and back off if the rows' gaps grow."""
         self.smoothness = max(smoothness, self.smoothness / 4)
-        if rows > self._rows:  # rows that were set aside bring their own gaps back, which is no instability
-            self._least_row_gap = math.inf
-        self._rows = rows
         if len(self.estimates) > 2:
             if row_gap > 4 * self._least_row_gap:
                 self.safety, self._streak, self._least_row_gap = 2 * self.safety, -1, row_gap
-            self._least_row_gap = min(self._least_row_gap, max(row_gap, 1e-13 * objective))
+            harmless = max(HARMLESS * min(self.estimates[-1], 1.0), 1e-13) * objective
+            self._least_row_gap = min(self._least_row_gap, max(row_gap, harmless))
+
+    def forget_row_gaps(self) -> None:
+        """Where the next will be larger for a known reason, which is not instability."""
+        self._least_row_gap = math.inf
 
     def next_centre(self, theta: np.ndarray, last: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """Momentum grows for as long as each step agrees with the gradient."""
@@ -57,7 +60,8 @@ class Catalyst:
     def start_afresh(self) -> None:
         """Once the proximal term is scaled, which leaves momentum less to do."""
         self.most_momentum = SCALED_MOMENTUM
-        self.estimates, self._least_row_gap = [], math.inf
+        self.estimates = []
+        self.forget_row_gaps()
 
     def fall(self, epochs: int = WINDOW) -> float:
         """By what factor the gap fell in the last epochs. Infinite if there have not been so many."""

@@ -105,10 +105,13 @@ class SDCAEngine(Engine):
         momentum = None if problem.loss.smooth else DualMomentum(epochs)
         shrinks = problem.loss.straightens and not self.data.outputs
         shrinking = Shrinking(epochs, self.weighted) if shrinks else None
+        visited = self.rows
         for epoch in itertools.count():
             if self.finished:
                 return
             self._precondition(epochs, catalyst, epoch)
+            if len(self.rows) > len(visited):  # those that were set aside bring their own gaps back
+                catalyst.forget_row_gaps()
             visited, previous = self.rows, theta
             theta, (value, row_gap, smoothness) = epochs.run(visited, centre, catalyst.strength, run.rng)
             x = theta[: problem.shape[-1]].T
@@ -117,7 +120,7 @@ class SDCAEngine(Engine):
                 mean_loss = value if visited is self.weighted else epochs.loss_as_seen()
                 objective = mean_loss + added(problem.penalty.value(problem.coefficients(x)))
             if problem.loss.smooth:
-                catalyst.observe(smoothness, row_gap, objective, len(visited))
+                catalyst.observe(smoothness, row_gap, objective)
             if shrinking:
                 self.rows = shrinking.next_rows(visited, row_gap)
             at = self._judge(epochs, x, objective, self._extrapolated(abs(row_gap)), epoch)
@@ -142,6 +145,7 @@ class SDCAEngine(Engine):
                 columns, settled = slow_columns.settle(problem, theta, theta - previous)
                 theta, centre = theta.copy(), centre.copy()
                 theta[columns] = centre[columns] = settled
+                catalyst.forget_row_gaps()  # u has yet to follow
 
     def _precondition(self, epochs: DualEpochs, catalyst: Catalyst, epoch: int) -> None:
         """Scale the proximal term where it dwarfs l2, and keep the rows' norms up to date."""
