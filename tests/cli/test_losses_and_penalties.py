@@ -70,7 +70,7 @@ def test_successes_of_trials_fit_as_the_single_trials_do(run, frame):
         ("--loss gamma", "line 3: the target comes to 0, but the Gamma loss takes only positive"),
         ("--loss tweedie:1.5", "line 5: the target comes to -1, but the Tweedie loss takes no negative"),
         ("--loss binomial --exposure n", "line 4: the target comes to 1.5, but the binomial loss takes"),
-        ("--loss logistic --exposure n", "--exposure is for the Poisson, Gamma, Tweedie and binomial"),
+        ("--loss logistic --exposure n", "--exposure is for the Poisson, negative binomial, Gamma"),
         ("--group-levels", "needs --l1"),
         ("--target y --unpenalised y", "given to both --target and --unpenalised"),
     ],

@@ -190,10 +190,12 @@ def test_many_dense_classes_end_at_the_optimum_of_float64(outputs, monkeypatch):
     assert (types.count("float32") > len(types) / 2) if outputs > 8 else "float32" not in types
 
 
-def test_sdca_has_some_momentum_under_a_constraint_alone():
+def test_sdca_has_some_momentum_under_a_constraint_alone(monkeypatch):
     problem = word_counts("logistic", 3000, 4000, constraint=descend.Ball(10)).problem()
     result = descend.minimize(problem, "sdca", threads=1)
-    assert result.status == "certified" and result.passes <= 21
+    monkeypatch.setattr("descend.methods.sdca.catalyst.CONSTRAINED_MOMENTUM", 0.0)
+    without = descend.minimize(problem, "sdca", threads=1)
+    assert result.status == "certified" and result.passes < without.passes
 
 
 def test_newton_takes_the_small_working_sets_of_sdca():

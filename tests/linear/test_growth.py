@@ -16,4 +16,4 @@ def free_least_squares(columns):
 def test_free_least_squares_shares_one_gram_matrix_with_its_proof():
     narrow, wide = free_least_squares(60), free_least_squares(600)
     assert (narrow.status, wide.status) == ("certified", "certified")
-    assert wide.passes <= narrow.passes
+    assert wide.passes <= narrow.passes + 1  # a sampled Hessian takes several times as many

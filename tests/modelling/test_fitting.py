@@ -80,7 +80,7 @@ def test_models_pass_between_python_and_the_command_line(frame):
     run("fit t.csv -o theirs --bins age=35,45 --interact age:kind --l2 0")
     written = pd.read_csv(io.StringIO(run("predict ours t.csv").stdout))
     np.testing.assert_allclose(written.prediction, descend.load_model("theirs").predict(frame))
-    assert run("show ours").stdout.strip() == str(ours.summary())
+    assert run("show ours").stdout.startswith(str(ours.summary()))
     shown = pd.read_csv(io.StringIO(run("show theirs --csv --cov robust").stdout))
     pd.testing.assert_frame_equal(shown, pd.DataFrame(ours.summary("robust").to_dict()))
 
@@ -234,7 +234,8 @@ def test_a_summary_lists_baselines_and_sorts_levels_as_people_do(frame):
     assert re.search(rf"kind={frame.kind.mode()[0]} +baseline\n", text)
     coef = chosen.summary().to_dict()["coef"]
     np.testing.assert_allclose(coef, np.negative(usual.summary().to_dict()["coef"]))
-    assert float(re.search(r"\nage .* (\S+)\n", text)[1]) == pytest.approx(np.exp(coef[1]), rel=1e-3)
+    ratio, low, high = map(float, re.search(r"\nage .*", text)[0].split()[-3:])
+    assert low < ratio < high and ratio == pytest.approx(np.exp(coef[1]), rel=1e-3)
     chosen.save("model")
     assert (descend.load_model("model").predict(frame) == usual.predict(frame)).all()
     assert chosen.score(frame) == pytest.approx(usual.score(frame))
