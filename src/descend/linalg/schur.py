@@ -85,12 +85,13 @@ class LevelSplit:
         # Each share has a complement of its own.
         cuts = shares(len(pivots), ENTRY_WORK * entries * (size < entries))
         totals: Any = 0.0, 0.0
-        parts, ends = [], [np.zeros(1, np.int64)]
+        products, ends = _room(0), [np.zeros(1, np.int64)]
         for listed, own_ends, sums in parallel_map(functools.partial(self._share, weights, pivots), cuts):
-            totals = add(totals, sums)
-            ends.append(own_ends + ends[-1][-1])
-            parts.append(listed)
-        products = _joined(parts)
+            start, totals = len(products.values), add(totals, sums)
+            ends.append(own_ends + np.int64(start))
+            for whole, part in zip(products, listed, strict=True):
+                whole.resize(start + len(part), refcheck=False)  # joining the parts would hold them twice
+                whole[start:] = part
         edges = np.concatenate(ends).astype(sp.get_index_dtype(maxval=len(products.values)))
         # The rows without a level come first, and their products are all 0.
         listed = products.values[edges[1] :], products.places[edges[1] :].view(np.int32), edges[1:] - edges[1]
@@ -139,17 +140,6 @@ def _by_level(codes: np.ndarray, count: int) -> tuple[np.ndarray | None, np.ndar
 
 def _room(count: int) -> Entries:
     return Entries(np.empty(count, np.uint32), np.empty(count))
-
-
-def _joined(parts: list[Any]) -> Entries:
-    """Each part is freed once it is copied, so that they are not held twice."""
-    stop = sum(len(values) for _, values in parts)
-    whole = _room(stop)
-    while parts:
-        places, values = parts.pop()
-        own, stop = slice(stop - len(values), stop), stop - len(values)
-        whole.places[own], whole.values[own] = places, values
-    return whole
 
 
 class Elimination:
