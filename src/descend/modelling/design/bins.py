@@ -53,7 +53,8 @@ class Bins(Encoder, frozen=True, tag="bins"):
             spec.column, summary.unit, list(spec.values), summary.missing > 0, spec.baseline, 0, spec.sign
         )
         # Nothing can be measured from a range without rows, as lies below an edge at the smallest value.
-        lowest, highest = np.searchsorted(bins.edges, [summary.smallest, summary.largest], "right").tolist()
+        span = (summary.smallest, summary.largest) if summary.numbers else (-math.inf, math.inf)
+        lowest, highest = np.searchsorted(bins.edges, span, side="right").tolist()
         reference = lowest if spec.reference is None else bins._range_of(spec.reference)
         if not lowest <= reference <= highest:
             raise ValueError(f"{option_name('reference')}: no row has {bins._name(reference)}")
