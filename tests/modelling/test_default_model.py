@@ -201,13 +201,13 @@ def test_fractional_weights_only_compare_the_rows(frame, weight):
     np.testing.assert_allclose(weighted.coef, descend.fit(frame, "y").coef, atol=1e-3)
 
 
-@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+@pytest.mark.parametrize(("loss", "counts"), [("poisson", True), ("poisson", False), ("tweedie", False)])
 @pytest.mark.parametrize("level", [1, -1])
-def test_many_columns_do_not_chase_targets_of_0(rng, loss, level):
+def test_many_columns_do_not_chase_targets_of_0(rng, loss, counts, level):
     X = rng.normal(size=(1080, 240)) + rng.normal(size=(1080, 3)) @ rng.normal(0, 0.6, (3, 240))
     z = X @ rng.normal(size=240)
     means = np.exp(level + 0.8 * z / z.std())
-    y = rng.poisson(means) if loss == "poisson" else rng.gamma(rng.poisson(means**0.5), means**0.5)
+    y = rng.poisson(means) if counts else rng.gamma(rng.poisson(means**0.5), means**0.5)
     model, scaled = (descend.fit(X[:80], unit * y[:80], loss=loss) for unit in (1, 0.37))
     assert np.mean(np.log(model.predict(X[80:]) / means[80:]) ** 2) < 0.8  # a constant has 0.74
     np.testing.assert_allclose(scaled.predict(X), 0.37 * model.predict(X), rtol=0.01)

@@ -1,5 +1,7 @@
 """Random intercepts and the negative binomial, against statsmodels and in simulations."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ import statsmodels.formula.api as smf
 from scipy.special import expit
 
 import descend
-from descend.solve import reml
+from descend.solve import reml, scoring
 
 ROWS = 500
 
@@ -116,6 +118,16 @@ def test_effects_that_dwarf_the_noise_of_amounts_are_not_taken_for_it(rng, optio
     assert variances == pytest.approx({"room": effects.var(), "residual": 0.5}, rel=0.15)
 
 
+def test_a_few_large_amounts_do_not_hide_the_effects_from_poissons_loss(rng):
+    room, effects = np.arange(3000) % 60, rng.normal(0, 2, 60)
+    frame = pd.DataFrame({"room": room, "y": rng.gamma(0.5, 100 * np.exp(effects[room]))})
+    model = descend.fit(frame, random="room", loss="poisson")
+    means, edf = model.predict(frame), float(re.search(r"room \((\d+\.\d)\)", str(model))[1])
+    pearson = np.sum((frame.y - means) ** 2 / means) / (3000 - edf - 1)
+    assert model.variances["residual"] == pytest.approx(pearson, rel=0.01)
+    assert model.variances["room"] > effects.var() / 2
+
+
 @pytest.mark.parametrize("groups", [100, 600])
 def test_a_logistic_variance_maximises_laplaces_approximation(rng, groups):
     """With the curvatures taken as fixed, it would be a third too small."""
@@ -169,6 +181,21 @@ def test_probes_find_the_variances_of_thousands_of_crossed_levels(rng):
         {name: own.var() for name, own in effects.items()},
     )
     assert model.variances == pytest.approx(expected | {"residual": 1}, rel=0.06)
+
+
+@pytest.mark.parametrize(
+    ("name", "plain"), [("SHORT_STEP", reml.ACCURACY), ("FASTEST_RATE", 1.0), ("MOST_STRETCH", 1.0)]
+)
+def test_the_searchs_shortcuts_save_factorisations_and_change_no_variance(rng, monkeypatch, name, plain):
+    room, marker = rng.integers(700, size=3000), rng.integers(50, size=3000)
+    z = rng.normal(1, 1.5, 700)[room] + rng.normal(0, 0.4, 50)[marker]
+    frame = pd.DataFrame({"room": room, "marker": marker, "x": rng.normal(size=3000)})
+    frame["y"], made, estimate = rng.random(3000) < expit(z), [], scoring.Estimate
+    monkeypatch.setattr(scoring, "Estimate", lambda *arguments: made.append(1) or estimate(*arguments))
+    quick, count = fit(frame, ["room", "marker"]).variances, len(made)
+    monkeypatch.setattr(reml, name, plain)
+    assert quick == pytest.approx(fit(frame, ["room", "marker"]).variances, rel=0.03)
+    assert count < len(made) - count
 
 
 def test_a_variance_of_0_does_not_stall_gradient_descent(frame):

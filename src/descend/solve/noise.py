@@ -29,7 +29,8 @@ class Noise:
     def measured(self, problem: LinearProblem, loss: LossTerm, point: Point) -> "Noise":
         if self.squares is None:
             return self
-        squares, curvature, working = problem.data.total(_squares, loss, point, passes=0)
+        by_row = loss.dispersed or self.laplace
+        squares, curvature, working = problem.data.total(_squares, loss, point, by_row, passes=0)
         curvature = float(curvature or problem.constants.typical_curvature)
         return replace(
             self,
@@ -53,22 +54,35 @@ class Noise:
 
 class Zeros(NamedTuple):
     odds: float = 0.0  # that a target is 0, or under a logit link 0 or 1
-    one_count: float = math.inf  # the least positive target, over the total weight
+    one_count: float = math.inf  # over the total weight, if the targets are counts in some unit
 
 
 def _zeros_of(problem: LinearProblem, count: float) -> Zeros:
-    if problem.loss.link == "identity":
+    data, loss = problem.data, problem.loss
+    if loss.link == "identity":
         return Zeros()
-    share, least = problem.data.total(_inner_rows, problem.loss, count == problem.data.mass, count, passes=0)
-    return Zeros(1 / (share or 1.0) - 1, math.inf if problem.loss.dispersed else min(least))
+    rows = count if count == data.mass else None
+    share, least = data.total(_inner_rows, loss, rows, passes=0)
+    are_counts = not (loss.dispersed or data.total(_fractional_totals, rows, min(least), passes=0))
+    return Zeros(1 / (share or 1.0) - 1, min(least) if are_counts else math.inf)
 
 
-def _inner_rows(block: Block, loss: LossTerm, repeats: bool, count: float) -> tuple[float, list[float]]:
-    """The weight of those that a finite margin can fit, and their least weighted target."""
+def _totals(block: Block, rows: float | None) -> np.ndarray:
+    """The weighted targets. Where weights repeat the rows into so many `rows`, those of one repeat."""
     y, weights = map(maths.to_numpy, (block.y, block.weights))
-    inner = (weights > 0) & (y > 0) & (y < (1.0 if loss.link == "logit" else math.inf))
-    weighted = y / count if repeats else y * weights
-    return float(weights @ inner), [float(weighted.min(where=inner, initial=math.inf))]
+    return y * ((weights > 0) / rows if rows else weights)
+
+
+def _inner_rows(block: Block, loss: LossTerm, rows: float | None) -> tuple[float, list[float]]:
+    """The weight of those that a finite margin can fit, and their least total."""
+    totals = _totals(block, rows)
+    inner = (totals > 0) & ((maths.to_numpy(block.y) < 1) | (loss.link != "logit"))
+    return float(maths.to_numpy(block.weights) @ inner), [float(totals.min(where=inner, initial=math.inf))]
+
+
+def _fractional_totals(block: Block, rows: float | None, unit: float) -> int:
+    totals = _totals(block, rows)
+    return fractions(totals[totals > 0] / unit)
 
 
 def row_count(problem: LinearProblem, repeats: bool = True) -> float:
@@ -128,14 +142,14 @@ def _residual_roots(block: Block, point: Point) -> float:
 
 
 @np.errstate(all="ignore")
-def _squares(block: Block, loss: LossTerm, point: Point) -> tuple[float, float, float]:
+def _squares(block: Block, loss: LossTerm, point: Point, by_row: bool) -> tuple[float, float, float]:
     """Two sums whose ratio is the mean squared Pearson residual, and the working squares.
 
-    A loss without a dispersion has no variance function either, so there the curvature is averaged first.
+    Unless the loss's variance function is trusted `by_row`, the curvature is averaged first.
     """
     y, z, weights = map(maths.to_numpy, (block.y, block.margins(point), block.weights))
     squares, curvatures = weights * loss.derivative(y, z) ** 2, maths.to_numpy(block.curvatures(loss, point))
     working = np.divide(weights * squares, curvatures, out=0 * squares, where=squares > 0).sum()
-    if not loss.dispersed:
+    if not by_row:
         return squares.sum(), curvatures.sum(), working
     return np.nansum(squares / loss.curvature(loss.predict(z), z)), weights.sum(), working

@@ -148,6 +148,8 @@ def choose_strengths(
 
 
 class _Search:
+    """Steps and moves have an entry for each block, and are in the logarithm of its strength."""
+
     estimate: Estimate
 
     def __init__(
@@ -167,7 +169,8 @@ class _Search:
         self.problem, self.blocks, self.noise, self.max_passes = problem, blocks, noise, max_passes
         self.l2 = np.array(np.broadcast_to(problem.l2, blocks.shape))
         count = blocks.max() + 1
-        self.lowest, self.confounded = np.zeros(count), np.zeros(count, bool)
+        self.lowest = np.zeros(count)  # the step that would reach the `WEAKEST`
+        self.confounded = np.zeros(count, bool)  # with the noise
         for block in range(count):
             self._start(block, start is not None and bool((start.blocks[blocks == block] >= 0).all()))
         self.x = problem.from_given(start.x) if start else problem.prox(problem.constant_fit(), 0.0)
@@ -176,7 +179,8 @@ class _Search:
         self.reach = Reach(4 * LONGEST_STEP)
         self.at: LinearEvaluation | None = None
         self.hessian: Hessian | None = None
-        self.moves, self.pace = np.zeros(count), _Pace()  # those that the next round would make
+        self.pace = _Pace()
+        self.next_moves = np.zeros(count)  # as far as they can be foreseen
         self.passes = 0.0  # of whole fits
 
     def _start(self, block: int, is_warm: bool) -> None:
@@ -211,31 +215,43 @@ class _Search:
             self.x, self.at = result.x, None
             self.passes += result.passes
         model = self._model(self.at or problem.evaluate(self.x))
-        is_exact = problem.loss.quadratic and not self.refits
-        is_dear = isinstance(self.hessian, SchurHessian) or self.noise.laplace
-        accuracy = self.accuracy / 10 if is_exact else SHORT_STEP if is_dear else self.accuracy
-        estimate, moved, step = best_strengths(model, self.l2, self.lowest, accuracy)
-        self.estimate, squares = estimate, estimate.noise * self.noise.count
-        if is_exact:
-            self._move(moved)
-            self.x, self.at, self.moves = estimate.x, None, abs(step)
-            return squares > 1e-6 * (model.noise.squares or 0.0)  # else rounding has blurred the noise
+        if problem.loss.quadratic and not self.refits:
+            return self._solve_exact(model)
+        settled = self._follow(model)
+        if estimates_alpha:
+            self.problem, change = with_best_alpha(problem, self.x, float(self.estimate.degrees.sum()))
+            self.at, settled = None, settled and change < ALPHA_ACCURACY
+        return settled
 
+    def _solve_exact(self, model: QuadraticModel) -> bool:
+        """Least squares is its own model, so one round does, unless rounding has blurred a tiny noise."""
+        self.estimate, moved, step = best_strengths(model, self.l2, self.lowest, self.accuracy / 10)
+        self._move(moved)
+        self.x, self.at, self.next_moves = self.estimate.x, None, abs(step)
+        return self.estimate.noise * self.noise.count > 1e-6 * (self.noise.squares or 0.0)
+
+    def _follow(self, model: QuadraticModel) -> bool:
+        """Take the model's best strengths, and move x towards its minimiser under them."""
+        is_dear = isinstance(self.hessian, SchurHessian) or self.noise.laplace
+        estimate, moved, step = best_strengths(
+            model, self.l2, self.lowest, SHORT_STEP if is_dear else self.accuracy
+        )
         proposed = self.reach.limited(moved + step) if self.refits else moved + step
         # A strength that the rows say little about has little effect on the fit, too.
         weights = np.minimum(estimate.information.diagonal(), 1.0) ** 0.5
         is_one_step = is_dear and not (self.refits or moved.any())
         rate, stretch = self.pace.after(weights * proposed, may_stretch=is_one_step)
-        self._move(applied := np.maximum(stretch * proposed, self.lowest))
-        self.moves = abs(weights * applied) * rate
-        if settled := not (self.moves.max() > self.accuracy or estimate.gain > self.accuracy**2 * squares):
-            self.estimate = Estimate(model, self.l2)
-        if not self.refits:
-            self.x = self.estimate.x if settled else self._searched(estimate.x_after(applied - moved))
-        if estimates_alpha:
-            self.problem, change = with_best_alpha(problem, self.x, float(estimate.degrees.sum()))
-            self.at, settled = None, settled and change < ALPHA_ACCURACY
-        return settled
+        move = np.maximum(stretch * proposed, self.lowest)
+        self._move(move)
+        self.next_moves = rate * abs(weights * move)
+        squares = estimate.noise * self.noise.count
+        if self.next_moves.max() > self.accuracy or estimate.gain > self.accuracy**2 * squares:
+            self.estimate = estimate
+            self.x = self.x if self.refits else self._searched(estimate.x_after(move - moved))
+            return False
+        self.estimate = Estimate(model, self.l2)
+        self.x = self.x if self.refits else self.estimate.x
+        return True
 
     def _move(self, step: np.ndarray) -> None:
         self.l2, self.lowest = scaled(self.l2, self.blocks, step), self.lowest - step
@@ -271,7 +287,7 @@ class _Search:
     def remarks(self) -> dict[int, str]:
         """The later ones prevail."""
         endings = {
-            UNSETTLED: self.moves > ACCURACY,
+            UNSETTLED: self.next_moves > ACCURACY,
             EXACT: self.lowest > -1e-6,
             NO_SIGNAL: self.estimate.vanished,
             ONE_ROW: self.confounded,
