@@ -80,6 +80,17 @@ def test_every_random_column_has_a_variance_of_its_own(frame):
         fit(frame.rename(columns={"room": "residual"}), ["residual"])
 
 
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_levels_that_free_terms_repeat_widen_no_interval(frame, loss):
+    frame = frame[["x", "marker"]].assign(y=frame.y > 0 if loss == "logistic" else frame.y)
+    options = {"target": "y", "categorical": "marker", "loss": loss}
+    model = descend.fit(
+        frame.assign(again=frame.marker, country="CH"), random=["again", "country"], **options
+    )
+    assert model.variances["again"] == model.variances["country"] == 0
+    np.testing.assert_allclose(terms(model).std_error, terms(descend.fit(frame, **options)).std_error, 0.01)
+
+
 def test_an_unseen_level_adds_nothing_also_after_saving(frame, tmp_path):
     model = fit(frame, ["room"])
     model.save(tmp_path / "m")
@@ -187,10 +198,10 @@ def test_probes_find_the_variances_of_thousands_of_crossed_levels(rng):
     ("name", "plain"), [("SHORT_STEP", reml.ACCURACY), ("FASTEST_RATE", 1.0), ("MOST_STRETCH", 1.0)]
 )
 def test_the_searchs_shortcuts_save_factorisations_and_change_no_variance(rng, monkeypatch, name, plain):
-    room, marker = rng.integers(700, size=3000), rng.integers(50, size=3000)
-    z = rng.normal(1, 1.5, 700)[room] + rng.normal(0, 0.4, 50)[marker]
-    frame = pd.DataFrame({"room": room, "marker": marker, "x": rng.normal(size=3000)})
-    frame["y"], made, estimate = rng.random(3000) < expit(z), [], scoring.Estimate
+    room, marker, x = rng.integers(700, size=3000), rng.integers(50, size=3000), rng.normal(size=3000)
+    z = rng.normal(1, 1.5, 700)[room] + rng.normal(0, 0.4, 50)[marker] + np.sin(2 * x)
+    frame = pd.DataFrame({"room": room, "marker": marker, "x": x, "y": rng.random(3000) < expit(z)})
+    made, estimate = [], scoring.Estimate
     monkeypatch.setattr(scoring, "Estimate", lambda *arguments: made.append(1) or estimate(*arguments))
     quick, count = fit(frame, ["room", "marker"]).variances, len(made)
     monkeypatch.setattr(reml, name, plain)

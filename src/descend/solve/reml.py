@@ -133,6 +133,7 @@ def choose_strengths(
                     break
     except KeyboardInterrupt:
         raise SearchInterrupted(*latest()) from None
+    search.silence_vanished(given)
     estimate = search.estimate
     return Strengths(
         *latest(),
@@ -283,6 +284,12 @@ class _Search:
         at = replace(at, objective=objective, objectives=objective, gradient=gradient)
         self.at, _ = line_search.search(problem, at, problem.evaluate(end))
         return self.at.x
+
+    def silence_vanished(self, given: LinearProblem) -> None:
+        """A block that free columns repeat vanishes at any strength, but a weak one widens their errors."""
+        curvatures = self.problem.constants.typical_curvature * given.data.squares[:-1]
+        alone = np.bincount(self.blocks + 1, np.where(self.blocks >= 0, curvatures / self.l2, 0.0))[1:]
+        self._move(np.where(self.estimate.vanished & (alone > 1), np.log(alone / NO_DEGREES), 0.0))
 
     def remarks(self) -> dict[int, str]:
         """The later ones prevail."""
