@@ -229,7 +229,8 @@ def test_a_summary_lists_baselines_and_sorts_levels_as_people_do(frame):
     frame["y"] = np.where(frame.y > 4.3, "stays", "leaves")
     usual, chosen = (descend.fit(frame, l2=0, positive=label) for label in (None, "leaves"))
     assert "modelled   stays, against leaves" in str(usual.summary())
-    assert "modelled   leaves, against stays" in (text := str(chosen.summary()))
+    text = str(chosen.summary())
+    assert "modelled   leaves, against stays" in text
     assert re.findall(r"^kind=(\w+)", text, re.MULTILINE) == ["a", "b2", "b10"]
     assert re.search(rf"kind={frame.kind.mode()[0]} +baseline\n", text)
     coef = chosen.summary().to_dict()["coef"]

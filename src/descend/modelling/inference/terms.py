@@ -21,17 +21,24 @@ class CurveTerm(NamedTuple):
 
 
 def curves_of(design: Design) -> dict[int, CurveTerm]:
-    """By their position among the terms: splines, and their interactions."""
+    """By their position among the terms: penalised splines, and their interactions.
+
+    A spline with no penalty is read as any free term is, since its coefficients have classical errors.
+    """
     curves: dict[int, CurveTerm] = {}
     if not isinstance(design, TableDesign):
         return curves
     for position, (term, first) in enumerate(zip(design.terms, design.starts, strict=False)):
-        if isinstance(term, Spline):
+        if isinstance(term, Spline) and term.penalised:
             curves[position] = CurveTerm(_name(term), first + np.arange(term.functions))
-        elif isinstance(term, Interaction) and Spline in (type(term.first), type(term.second)):
+        elif isinstance(term, Interaction) and any(map(_is_curve, (term.first, term.second))):
             name = f"{_name(term.first)}:{_name(term.second)}"
             curves[position] = CurveTerm(name, first + np.arange(term.features))
     return curves
+
+
+def _is_curve(encoder: Encoder) -> bool:
+    return isinstance(encoder, Spline) and encoder.penalised
 
 
 def unlisted(design: Design) -> np.ndarray:
