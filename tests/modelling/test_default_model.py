@@ -16,7 +16,8 @@ import descend
 from descend.modelling.baselines import with_baselines
 from descend.modelling.design.categories import FEW_LEVELS
 from descend.modelling.options import Asked, Setup
-from descend.modelling.training import Training, read_training
+from descend.modelling.setting_up import read_training
+from descend.modelling.training import Training
 
 ROWS = 600
 

@@ -46,7 +46,7 @@ def compare(
     from descend.files.output import check_outputs
     from descend.kernels.threads import using_threads
     from descend.modelling.reporting import loss_columns, validation, write_report
-    from descend.modelling.training import read_training
+    from descend.modelling.setting_up import read_training
     from descend.solve.compare import each_run, gather
 
     names = [name.strip() for listed in method or USUAL for name in listed.strip(", ").split(",")]

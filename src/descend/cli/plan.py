@@ -16,7 +16,7 @@ def plan(
 ) -> None:
     """Before any fit: the problem's constants, each method's worst case, and which does best in a trial."""
     from descend.kernels.threads import using_threads
-    from descend.modelling.training import read_training
+    from descend.modelling.setting_up import read_training
     from descend.problems.problem import CONSTANTS
     from descend.solve.plan import plan as make_plan
 

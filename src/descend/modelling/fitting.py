@@ -19,7 +19,8 @@ from descend.modelling.parts.streaming import in_parts
 from descend.modelling.penalty import penalty_remarks
 from descend.modelling.predictor import Inference
 from descend.modelling.reporting import loss_columns, validation, write_report
-from descend.modelling.training import Training, read_training
+from descend.modelling.setting_up import read_training
+from descend.modelling.training import Training
 from descend.modelling.tuning import tuned
 from descend.modelling.weights import feature_totals
 from descend.report.charts import Chart
