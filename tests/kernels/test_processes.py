@@ -34,7 +34,7 @@ def output(process):
 
 
 def test_a_second_process_compiles_nothing():
-    exec(FIT, {"np": np})
+    output(start(FIT))  # this process may hold kernels that other tests stored elsewhere
     assert output(start(FIT)) == "certified\n"
 
 

@@ -1,7 +1,7 @@
 """The terms that are not read coefficient by coefficient: curves, and levels that are not listed."""
 
 import itertools
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def curves_of(design: Design) -> dict[int, CurveTerm]:
     if not isinstance(design, TableDesign):
         return curves
     for position, (term, first) in enumerate(zip(design.terms, design.starts, strict=False)):
-        if isinstance(term, Spline) and term.penalised:
+        if _is_curve(term):
             curves[position] = CurveTerm(_name(term), first + np.arange(term.functions))
         elif isinstance(term, Interaction) and any(map(_is_curve, (term.first, term.second))):
             name = f"{_name(term.first)}:{_name(term.second)}"
@@ -37,7 +37,7 @@ def curves_of(design: Design) -> dict[int, CurveTerm]:
     return curves
 
 
-def _is_curve(encoder: Encoder) -> bool:
+def _is_curve(encoder: object) -> TypeGuard[Spline]:
     return isinstance(encoder, Spline) and encoder.penalised
 
 
