@@ -2,7 +2,7 @@
 
     python benchmarks/reading.py [FILE ...]
 
-With no files it writes two of its own. Start-up is timed on the smallest file.
+With no files it writes two of its own. Start-up is timed on a small table, and on the smallest file.
 """
 
 import os
@@ -42,18 +42,19 @@ def time_reading(paths: list[Path], repeats: int) -> None:
         print(f"| `{path.name}` | {size:.2f} | {ours:.4f} s | {theirs:.4f} s | {theirs / ours:.1f} |")
 
 
-def time_start_up(path: Path, empty_cache: Path, repeats: int) -> None:
-    fit = partial(run_python, "-m", "descend", "fit", path, NUMBA_CACHE_DIR=str(empty_cache))
-    first = fit()
-    later, rival = fastest([fit, partial(run_python, "-c", "import sklearn.linear_model")], repeats)
-    if "compiling" not in first.stderr or "compiling" in fit().stderr:
-        sys.exit("the first fit, and no other, should say that it is compiling")
-    rows = [
-        [f"First `descend fit {path.name}`, compiling", f"{first.seconds:.1f}"],
-        [f"Later `descend fit {path.name}`", f"{later:.2f}"],
-        ['`python -c "import sklearn.linear_model"`', f"{rival:.2f}"],
-    ]
-    print("\n" + markdown(["Whole process", "Seconds"], rows))
+def time_start_up(paths: list[Path], scratch: str, repeats: int) -> None:
+    """A first fit has an empty cache of compiled code."""
+
+    def fit(path: Path, cache: str | None = None) -> None:
+        run_python("-m", "descend", "fit", path, NUMBA_CACHE_DIR=cache or tempfile.mkdtemp(dir=scratch))
+
+    rows, importing = [], partial(run_python, "-c", "import sklearn.linear_model")
+    for path in paths:
+        fit(path, scratch)
+        seconds = fastest([partial(fit, path), partial(fit, path, scratch), importing], repeats)
+        rows.append([f"`{path.name}`", *(f"{own:.2f} s" for own in seconds)])
+    headings = ["`descend fit`", "The first time", "Later", "`import sklearn.linear_model`"]
+    print("\n" + markdown(headings, rows))
 
 
 def main() -> None:
@@ -65,7 +66,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         paths = arguments.files or write_samples(Path(scratch))
         time_reading(paths, arguments.repeats)
-        time_start_up(min(paths, key=os.path.getsize), Path(scratch, "cache"), arguments.repeats)
+        table = Path(scratch, "breast-cancer.csv")
+        load_breast_cancer(as_frame=True).frame.to_csv(table, index=False)
+        time_start_up([table, min(paths, key=os.path.getsize)], scratch, arguments.repeats)
 
 
 if __name__ == "__main__":

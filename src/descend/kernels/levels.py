@@ -10,9 +10,11 @@ from numpy import uint64
 
 from descend.kernels.jit import kernel, ordered_helper
 from descend.kernels.lanes import LANES, load, store, zeros
-from descend.kernels.rows import Rows, entry, span
+from descend.kernels.rows import Rows, entry, prefetch_entry, span
 
 ELIMINATED = -1  # the place of a level's own column
+# Vectors of more entries than this do not stay in the cache, and are fetched so many entries ahead.
+CACHED, LOOK_AHEAD = 100_000, 16
 
 
 class Entries(NamedTuple):
@@ -127,15 +129,18 @@ def quadratic_forms(rows: Entries, edges: np.ndarray, matrix: np.ndarray, out: n
 @kernel
 def add_gram_times(rows: Entries, edges: np.ndarray, weights: np.ndarray, vectors: Any, out: Any) -> None:
     """out += B' diag(weights) B vectors, for these sparse rows B."""
-    width = uint64(vectors.shape[1])
+    width, last = uint64(vectors.shape[1]), uint64(len(rows.places) - 1)
     for i in range(len(weights)):
         start, stop = uint64(edges[i]), uint64(edges[i + 1])
         for column in range(uint64(0), width, uint64(LANES)):
             margins = zeros()
             for a in range(start, stop):
-                margins = margins + rows.values[a] * load(
-                    vectors, uint64(rows.places[a]) * width + column, LANES
-                )
+                if vectors.size > CACHED:
+                    later = uint64(rows.places[min(a + uint64(LOOK_AHEAD), last)]) * width + column
+                    prefetch_entry(vectors, later)
+                    prefetch_entry(out, later)
+                place = uint64(rows.places[a]) * width + column
+                margins = margins + rows.values[a] * load(vectors, place, LANES)
             margins = weights[i] * margins
             for a in range(start, stop):
                 place = uint64(rows.places[a]) * width + column
