@@ -192,7 +192,7 @@ def panel_margins(rows: Any, first: Any, theta: Any, z: Any, tile: Any, fused: A
 
     def sparse(rows: Any, first: Any, theta: Any, z: Any, tile: Any, fused: Any) -> None:
         for i in range(len(z)):
-            z[i] = row_dot(rows, first + i, theta) + theta[-1]
+            z[i] = row_dot(rows, np.uint64(first + i), theta) + theta[-1]
 
     def dense_outputs(rows: Any, first: Any, theta: Any, z: Any, tile: Any, fused: Any) -> None:
         tile_margins(rows, first, theta, z, tile)
@@ -227,7 +227,7 @@ def panel_gradient(rows: Any, first: Any, u: Any, gradient: Any, tile: Any, fuse
         for i in range(len(u)):
             total += u[i]
             if u[i]:
-                row_add(rows, first + i, u[i], gradient)
+                row_add(rows, np.uint64(first + i), u[i], gradient)
         gradient[-1] += total
 
     def dense_outputs(rows: Any, first: Any, u: Any, gradient: Any, tile: Any, fused: Any) -> None:

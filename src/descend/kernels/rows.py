@@ -206,8 +206,11 @@ def _scattered_dot(rows: Rows, i: int, w: np.ndarray, shrinkage: Any) -> float:
         c += _term(rows, start, done + np.uint64(2), w, shrinkage)
         d += _term(rows, start, done + np.uint64(3), w, shrinkage)
         done += np.uint64(4)
-    for k in range(done, length):
-        a += _term(rows, start, k, w, shrinkage)
+    if length & np.uint64(2):  # a loop's set-up would cost a short row as much as its terms
+        a += _term(rows, start, done, w, shrinkage)
+        b += _term(rows, start, done + np.uint64(1), w, shrinkage)
+    if length & np.uint64(1):
+        c += _term(rows, start, length - np.uint64(1), w, shrinkage)
     return (a + b) + (c + d)
 
 

@@ -177,10 +177,6 @@ class Sandwich:
         curvature = problem.data.total(Block.total_curvatures, loss, point, passes=0)
         return Inverse(hessian, self.covered, np.float64(curvature))
 
-    @property
-    def inverse_hessian(self) -> np.ndarray:
-        return self.observed.block
-
     @cached_property
     def effective_degrees(self) -> np.ndarray:
         """Of freedom, for each coefficient: 1 where no penalty lowers it."""
