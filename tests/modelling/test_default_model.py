@@ -175,6 +175,13 @@ def test_a_separated_fit_is_ended_early_or_not_begun(rng, monkeypatch, pure, fit
     assert len(passes) == fits and sum(passes) < 60
 
 
+def test_a_fit_that_cannot_be_separated_measures_no_gaps_for_a_watcher(rng, monkeypatch):
+    monkeypatch.setattr(descend.LinearProblem, "lower_bound", lambda *_: pytest.fail("a gap for show"))
+    classes = rng.integers(30, size=ROWS)
+    model = descend.fit({"x": classes + rng.normal(size=ROWS), "y": classes}, loss="multinomial")
+    assert model.fit.status == "certified"
+
+
 @pytest.mark.parametrize("loss", ["squared", "quantile:0.8", "huber", "poisson", "gamma", "tweedie:1.5"])
 @pytest.mark.parametrize("unit", [1e-5, 1e6])
 def test_predictions_scale_with_the_target(frame, loss, unit):

@@ -112,11 +112,14 @@ class Block:
     def all_weighted(self) -> bool:
         return bool(self.weights.all())
 
+    @property
+    def keeps_margins(self) -> bool:
+        size = math.prod(self.offset.shape)
+        return size <= MANY_MARGINS or size <= MARGINS_PER_ENTRY * self.matrix.entries
+
     def kept(self, cache: RowCache) -> RowCache:
         """Where to keep arrays that are shaped like the margins: in this cache, or nowhere."""
-        size = math.prod(self.offset.shape)
-        many = size > MANY_MARGINS and size > MARGINS_PER_ENTRY * self.matrix.entries
-        return RowCache() if many else cache
+        return cache if self.keeps_margins else RowCache()
 
     def take(self, rows: Any, first: int = 0) -> Self:
         return type(self)(self.matrix.take(rows), self.y[rows], self.weights[rows], self.offset[rows], first)

@@ -44,6 +44,7 @@ class Dataset:
     mass: float  # the sum of the weights, as they were given
     share: float = 1.0  # of the problem's rows, for a minibatch
     remote = False  # each `total` is a round trip, and nothing about rows is kept from one to the next
+    keeps_margins = False  # of a point, from one `total` to the next
     largest_matrix: float = math.inf  # the most entries that a block may return
     outputs: tuple[int, ...]  # the shape of a row's margins
     means: np.ndarray  # weighted, of each column and then of the intercept's ones
@@ -142,7 +143,7 @@ class LocalDataset(Dataset):
         self.whole = whole
         self.rows, self.width, self.entries = len(whole), whole.matrix.width, whole.matrix.entries
         self.outputs = tuple(whole.offset.shape[1:])
-        self._blocks = RowCache()
+        self.keeps_margins, self._blocks = whole.keeps_margins, RowCache()
         return self
 
     @property

@@ -104,8 +104,10 @@ class Shrinkage:
                 blocks.append(FeatureBlock(reason, np.flatnonzero(narrow)))
         return blocks
 
-    def watcher(self) -> Callable[[Row], bool]:
+    def watcher(self) -> Callable[[Row], bool] | None:
         """A callback that ends a fit once it shows separation, as it would go on for long and in vain."""
+        if self.prior.problem.loss.link == "identity" or self.exempt[self.free].all():
+            return None  # it would find nothing, and a callback costs a gap at every step
         due = FIRST_LOOK
 
         def shows_separation(row: Row) -> bool:

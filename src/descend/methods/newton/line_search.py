@@ -55,9 +55,10 @@ def search(
     w, change = problem.coefficients(at.x), problem.coefficients(point - at.x)
 
     chord = added(_nonsmooth_change(problem, at.x, point))  # l1 is convex, so it lies below this line
+    by_sweeps = not problem.data.keeps_margins  # which would give a slope without a pass
 
     def slope(t: float) -> float:
-        if problem.data.remote:
+        if by_sweeps:
             total = chord + float(np.vdot(swept(t).gradient, point - at.x))
         else:
             total = chord + float(np.vdot(problem.penalty.smooth_gradient(w + t * change), change))
@@ -81,7 +82,7 @@ def search(
             high, rising = t, found
         else:
             low, falling = t, found
-        if (problem.data.remote or 0 < found <= FLAT * decrease) and good(t, swept(t)):
+        if (by_sweeps or 0 < found <= FLAT * decrease) and good(t, swept(t)):
             return swept(t), t
         if low and (falling >= -FLAT * decrease or high - low <= 0.02 * high):
             break
