@@ -16,6 +16,7 @@ import numpy as np
 from measuring import RESULTS, argument_parser, fastest, markdown, repeats, save, timed
 from problems import CASES
 from scoring import Problem
+from sklearn.preprocessing import scale
 
 import descend
 
@@ -41,10 +42,16 @@ def _coarse_path(_: Path | None) -> Problem:
     return Problem(X, y > 0, "logistic").lasso(1e-5, 8)
 
 
+def _nearly_separable(folder: Path | None) -> Problem:
+    digits = CASES["mnist-10"].build(folder)
+    return Problem(scale(digits.X[:20_000]), digits.y[:20_000], "multinomial", l2=1 / 20_000)
+
+
 # Shapes that the side-by-side benchmark lacks.
-MADE_UP = {
+FURTHER_CASES = {
     "large-support": lambda _: Problem(*_gaussian(6000, 1500), "squared", l1=0.05),
     "coarse-path": _coarse_path,
+    "nearly-separable": _nearly_separable,
 }
 
 
@@ -71,6 +78,9 @@ HEURISTICS = [
     Heuristic("Resampling the Hessian when progress slows", "mnist-parity", CURVATURE + "FRESH_RATE", 1.001),
     Heuristic("A minimum size for the Hessian's sample", "covtype-raw", "linalg.costs.SMALLEST_SAMPLE", 0),
     Heuristic("A Hessian block for each class", "mnist-10", "linalg.preconditioner.BLOCKS_COST", 0),
+    Heuristic(
+        "Dearer blocks once a fit is long", "nearly-separable", "linalg.preconditioner.BLOCKS_SHARE", 0
+    ),
     Heuristic("Resampling the Hessian after a large decrease", "mnist-10", CURVATURE + "FAR", math.inf),
     Heuristic(
         "Dropping BFGS pairs after a very large decrease", "mnist-10", CURVATURE + "VERY_FAR", math.inf
@@ -152,7 +162,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path)
     parser.add_argument("--results", type=Path, default=RESULTS)
     options = parser.parse_args()
-    builds = {name: case.build for name, case in CASES.items()} | MADE_UP
+    builds = {name: case.build for name, case in CASES.items()} | FURTHER_CASES
     build = functools.lru_cache(1)(lambda case: builds[case](options.data))
     words = options.words or [""]
     chosen = [own for own in HEURISTICS if any(word in own.description + own.case for word in words)]

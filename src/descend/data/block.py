@@ -52,6 +52,7 @@ class Estimate:
     fraction: float = 1.0  # of a block's rows, drawn in proportion to their curvature and their size
     seed: int = 0
     float32: bool = False
+    spent: float = field(default=0.0, compare=False)  # passes so far. A long fit repays a dearer estimate
 
 
 EXACT = Estimate()

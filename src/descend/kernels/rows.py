@@ -229,12 +229,12 @@ def shrunk_dot(rows: Any, i: Any, w: Any, shrinkage: Any) -> Any:
 
 
 @helper
-def row_dot(rows: Rows, i: int, w: np.ndarray) -> float:
+def row_dot(rows: Rows, i: Any, w: np.ndarray) -> float:
     return shrunk_dot(rows, i, w, ())
 
 
 @helper
-def row_add(rows: Rows, i: int, factor: float, w: np.ndarray) -> None:
+def row_add(rows: Rows, i: Any, factor: float, w: np.ndarray) -> None:
     """w += factor * row"""
     start, length = span(rows, i)
     for k in range(length):

@@ -9,7 +9,9 @@ from descend.linalg.factor import BlockFactor, Cholesky, Factor
 from descend.linalg.hessian import FLOAT32_DAMPING, Hessian
 from descend.objective import LinearEvaluation
 
-BLOCKS_COST = 12  # sweeps: the most to spend on a Gram matrix for each output
+# A Gram matrix for each output may cost so many sweeps, or this share of the fit so far. Once classes are
+# nearly separated, each is curved by other rows, and steps with a shared matrix crawl.
+BLOCKS_COST, BLOCKS_SHARE = 12, 0.5
 # Outputs that share a Gram matrix share a factor too, if their mean curvatures are within this ratio.
 ALIKE = 4.0
 
@@ -27,7 +29,8 @@ class BlockPreconditioner(Hessian):
         objective, side = self.objective, self.objective.shape[-1]
         outputs = self.ridge.size // side
         alike = objective.loss.quadratic or not objective.coefficients(at.x).any()
-        dear = sampled_cost(objective, self.estimate, outputs) > BLOCKS_COST
+        allowed = max(BLOCKS_COST, BLOCKS_SHARE * self.estimate.spent)
+        dear = sampled_cost(objective, self.estimate, outputs) > allowed
         shared = alike or dear or not affordable(objective, side, outputs)
         self.grams = self._grams(at, Grams.SHARED if shared else Grams.EACH)
         self.omits_coupling = bool(objective.data.outputs)

@@ -193,8 +193,8 @@ class Curvature:
         far = bool(self.gains) and self.gains[-1] > VERY_FAR
         fraction = self.sample / (1 + far) / data.rows
         if self.cost <= 2 * CHEAP or fraction >= 0.7:  # drawing the sample is not free either
-            return Estimate(float32=float32)
-        return Estimate(fraction, int(self.run.rng.integers(2**63)), float32)
+            return Estimate(float32=float32, spent=self.run.meter.passes)
+        return Estimate(fraction, int(self.run.rng.integers(2**63)), float32, self.run.meter.passes)
 
     @property
     def _pairs_outlive_a_refresh(self) -> bool:
