@@ -160,19 +160,38 @@ def test_separable_classes_give_a_certified_model_of_moderate_size(rng, classes)
     assert model.fit.status == "certified" and np.abs(model.coef).max() < 10
 
 
-@pytest.mark.parametrize(("pure", "fits"), [("c", 1), ("a", 2)])
-def test_a_separated_fit_is_ended_early_or_not_begun(rng, monkeypatch, pure, fits):
-    """A baseline has no column in which to see it beforehand."""
+@pytest.fixture
+def fits(monkeypatch):
+    """The passes of each fit that is begun, up to its last step."""
     passes, solve = [], Training.solve
 
-    def counted(own, **options):
-        passes.append((result := solve(own, **options)).passes)
-        return result
+    def counted(own, callback=None, **options):
+        def count(row):
+            passes[-1] = row["passes"]
+            return callback and callback(row)
+
+        passes.append(0)
+        return solve(own, callback=count, **options)
 
     monkeypatch.setattr(Training, "solve", counted)
+    return passes
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(("pure", "count"), [("c", 1), ("a", 2)])
+def test_a_separated_fit_is_ended_early_or_not_begun(rng, fits, classes, pure, count):
+    """A baseline has no column in which to see it beforehand."""
     kind = rng.choice(list("abc"), ROWS, p=[0.5, 0.3, 0.2])
-    descend.fit({"kind": kind, "y": (rng.random(ROWS) < 0.5) & (kind != pure)})
-    assert len(passes) == fits and sum(passes) < 60
+    y = rng.integers(classes - (kind == pure))
+    descend.fit({"kind": kind, "y": y}, loss="logistic" if classes == 2 else "multinomial")
+    assert len(fits) == count and sum(fits) < 60
+
+
+@pytest.mark.filterwarnings("ignore:left out, as constant")
+def test_rare_pixels_are_shrunk_within_a_few_fits(real_data, fits):
+    digits = np.load(real_data("mnist.npz"))
+    model = descend.fit(digits["X"][:8000, ::3], digits["y"][:8000] % 2 == 0)
+    assert model.fit.status == "certified" and len(fits) <= 4
 
 
 def test_a_fit_that_cannot_be_separated_measures_no_gaps_for_a_watcher(rng, monkeypatch):

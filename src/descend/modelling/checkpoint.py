@@ -76,13 +76,14 @@ class Checkpoint:
             notify(f"resuming from {self.path}, at the objective {self.least:.8g}")
         return self.x
 
-    def recording(self, callback: Callable[[Row], bool] | None) -> Callable[[Row], bool]:
+    def recording(self, callback: Callable[[Row], None] | None) -> Callable[[Row], None]:
         """This callback for `minimize`, which then saves too."""
 
-        def record(row: Row) -> bool:
+        def record(row: Row) -> None:
             if time.monotonic() >= self.due:
                 self.save(row["x"], row["objective"])
-            return callback is not None and callback(row)
+            if callback:
+                callback(row)
 
         return record
 

@@ -14,6 +14,7 @@ from descend.certificate.separation import (
     strides,
 )
 from descend.data.block import Block
+from descend.losses.loss_term import LossTerm
 from descend.numerics import maths
 from descend.problems.linear import LinearProblem
 
@@ -61,35 +62,40 @@ def event_share(problem: LinearProblem) -> float:
     return float((1 - shares.max()) / (len(shares) - 1))
 
 
-def separated(problem: LinearProblem, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def separated(problem: LinearProblem, x: np.ndarray, columns: np.ndarray, share: float) -> np.ndarray:
     """Those that have no finite best coefficient, judged from a point near the infimum."""
-    directions = separating_directions(problem, x, columns)
+    directions = separating_directions(problem, x, columns, share)
     return columns[involved(np.eye(len(directions)), directions)[: len(columns)]]
 
 
-def of_one_outcome(problem: LinearProblem) -> np.ndarray:
-    """Marks the levels whose rows all have the same extreme outcome: separation that shows without a fit."""
-    data = problem.data
-    if problem.loss.link == "identity" or data.outputs:
+def lacking_an_outcome(problem: LinearProblem) -> np.ndarray:
+    """Marks the levels that lack a class, or have one extreme outcome: separation that needs no fit."""
+    data, loss = problem.data, problem.loss
+    if loss.link == "identity" or problem.batch:
         return np.zeros(data.width, bool)
     # Columns of 0 and 1 have this sum of squares, and a constant one is no level.
     levels = (data.means == data.squares) & (data.means > 0) & (data.means < 1 - 1e-9)
     if not levels.any():
         return levels[:-1]
-    squares = data.total(_squares_by_outcome, problem.loss.link == "logit")
+    squares = data.total(_squares_by_outcome, loss)
     return (levels & (squares == 0).any(axis=0))[:-1]
 
 
-def _squares_by_outcome(block: Block, has_top: bool) -> np.ndarray:
-    """Each column's, over the rows whose outcome is not the lowest, and then not the highest."""
-    counted = [block.y > 0, block.y < 1][: 1 + has_top]
+def _squares_by_outcome(block: Block, loss: LossTerm) -> np.ndarray:
+    """Each column's, over the rows of each class, or whose outcome is not the lowest, and not the highest."""
+    if loss.per_class:
+        counted = [block.y == k for k in range(block.offset.shape[1])]
+    else:
+        counted = [block.y > 0, block.y < 1] if loss.link == "logit" else [block.y > 0]
     return np.array([block.matrix.moments(maths.where(rows, block.weights, 0.0))[1] for rows in counted])
 
 
-def separating_directions(problem: LinearProblem, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def separating_directions(
+    problem: LinearProblem, x: np.ndarray, columns: np.ndarray, share: float = RULED_OUT
+) -> np.ndarray:
     if problem.loss.link == "identity" or not len(columns):
         return np.empty((len(columns) + problem.intercept, 0))
-    return null_directions(problem, problem.point(x), columns, problem.best_intercept(), RULED_OUT)
+    return null_directions(problem, problem.point(x), columns, problem.best_intercept(), share)
 
 
 def involved(contrasts: np.ndarray, directions: np.ndarray) -> np.ndarray:

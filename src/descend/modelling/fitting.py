@@ -122,7 +122,7 @@ def _solved(
     started, interrupted = time.perf_counter(), False
     latest = training
 
-    def solve(own: Training, callback: Callable[[Row], bool] | None) -> Result:
+    def solve(own: Training, callback: Callable[[Row], None] | None) -> Result:
         nonlocal latest
         latest = own
         options: dict[str, Any] = job.solver_options | {"progress": job.progress}

@@ -14,9 +14,10 @@ from descend.modelling.design.table import TableDesign
 from descend.modelling.design.term import MOST_FEATURES
 from descend.modelling.estimability import (
     EVENTS_PER_PARAMETER,
+    RULED_OUT,
     aliased_and_weak,
     event_share,
-    of_one_outcome,
+    lacking_an_outcome,
     separated,
 )
 from descend.modelling.penalty import Prior
@@ -35,6 +36,9 @@ PARAMETERS_PER_ROW = 0.75
 LARGEST_ERROR = 3.0
 # In passes. Most fits with a best point have ended by then, and the others take about 170 to give up.
 FIRST_LOOK = 20
+# Where rare columns abound, as pixels do, each new fit would show a few more that separate. So the second
+# fit to show some, and then the later ones, also shrink those whose rows are nearly as certain.
+NEARLY_RULED_OUT = 0.1, 0.5
 # As a share of the prior's. It leaves a fit as if free.
 LEAST_STRENGTH = 1e-6
 USUAL_TOL = 1e-6
@@ -44,6 +48,10 @@ ALIASED, SEPARATED = "repeats of earlier columns", "columns that separate the ou
 MARGIN, UNPROVED = "a margin classifier needs", "columns that allow no proof when free"
 # The data say nothing of these terms' size, or would make it infinite. They keep the prior.
 UNTUNED = (ALIASED, SEPARATED, MARGIN, UNPROVED)
+
+
+class Separation(Exception):
+    """Ends a fit that would go on for long and in vain. Its argument is the `Shrinkage` that is needed."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,7 @@ class Shrinkage:
     l2: np.ndarray  # by the scale-free rule
     absorbed: np.ndarray  # marks fixed effects, which are free and not judged here
     reasons: Mapping[str, np.ndarray] = field(default_factory=dict)
+    separations: int = 0  # the fits that have shown one
 
     def before_fitting(self, shrunk: Mapping[str, list[str]]) -> Self:
         """All that can be told without a fit. `shrunk` has the columns whose own terms give a reason."""
@@ -71,14 +80,14 @@ class Shrinkage:
         information = self.count * (event_share(problem) if problem.loss.link == "logit" else 1.0)
         aliased, weak = aliased_and_weak(problem, free, LARGEST_ERROR**2 * information)
         found = found._with(WEAK, self._flexible_terms_of(weak))._with(ALIASED, aliased)
-        return found._with(SEPARATED, of_one_outcome(problem))
+        return found._with(SEPARATED, lacking_an_outcome(problem))
 
     def after_fitting(self, problem: LinearProblem, result: Result) -> Self:
         """With what this fit shows too. It is the same object if there is nothing."""
         loss = problem.loss
         if not np.isfinite(result.x).all():
             return self
-        if (found := self._with(SEPARATED, separated(problem, result.x, self.free))) is not self:
+        if (found := self._with_separated(result.x)) is not self:
             return found
         # A `tol` that rounding does not allow is no fault of the columns.
         is_near = result.certificate and result.certificate.gap <= USUAL_TOL * abs(result.objective)
@@ -104,20 +113,29 @@ class Shrinkage:
                 blocks.append(FeatureBlock(reason, np.flatnonzero(narrow)))
         return blocks
 
-    def watcher(self) -> Callable[[Row], bool] | None:
-        """A callback that ends a fit once it shows separation, as it would go on for long and in vain."""
+    def watcher(self) -> Callable[[Row], None] | None:
+        """A callback for `minimize`, which raises `Separation`."""
         if self.prior.problem.loss.link == "identity" or self.exempt[self.free].all():
             return None  # it would find nothing, and a callback costs a gap at every step
         due = FIRST_LOOK
 
-        def shows_separation(row: Row) -> bool:
+        def look(row: Row) -> None:
             nonlocal due
-            if row["passes"] < due:
-                return False
-            due *= 2
-            return not self.exempt[separated(self.prior.problem, row["x"], self.free)].all()
+            if row["passes"] >= due:
+                due *= 2
+                if (found := self._with_separated(row["x"])) is not self:
+                    raise Separation(found)
 
-        return shows_separation
+        return look
+
+    def _with_separated(self, x: np.ndarray) -> Self:
+        problem, free = self.prior.problem, self.free
+        found = self._with(SEPARATED, separated(problem, x, free, RULED_OUT))
+        if found is self:
+            return self
+        if shares := NEARLY_RULED_OUT[: self.separations]:
+            found = found._with(SEPARATED, separated(problem, x, free, shares[-1]))
+        return replace(found, separations=self.separations + 1)
 
     @property
     def count(self) -> float:

@@ -18,7 +18,7 @@ from descend.modelling.model import Model
 from descend.modelling.penalty import Prior
 from descend.modelling.predictor import Design, FitRecord, if_finite
 from descend.modelling.scores import targets_and_margins
-from descend.modelling.shrinkage import Shrinkage
+from descend.modelling.shrinkage import Separation, Shrinkage
 from descend.modelling.strengths import FeatureBlock
 from descend.problems.linear import LinearProblem
 from descend.solve.dispersion import least_alpha, with_fitted_alpha
@@ -90,17 +90,22 @@ class Training:
         return obstacle(self.problem, strengths.numbered(self.blocks, data.width), self.prior.count)
 
     def settled(
-        self, solve: Callable[["Training", Callable[[Row], bool] | None], Result], **limits: float
+        self, solve: Callable[["Training", Callable[[Row], None] | None], Result], **limits: float
     ) -> tuple["Training", Result]:
         """With its fit. The default penalty changes until a fit shows no need for that.
 
         `solve` also takes a callback for `minimize`.
         """
         own, shrinkage = self.tuned(**limits), self.shrinkage
-        result, problem = solve(own, shrinkage.watcher() if shrinkage else None), own.problem
-        if shrinkage is None or (found := shrinkage.after_fitting(problem, result)) is shrinkage:
-            return own, result
-        problem = problem.with_penalty(np.where(shrinkage.l2 > 0, problem.l2, found.l2), 0.0)
+        if shrinkage is None:
+            return own, solve(own, None)
+        try:
+            result = solve(own, shrinkage.watcher())
+            if (found := shrinkage.after_fitting(own.problem, result)) is shrinkage:
+                return own, result
+        except Separation as separation:
+            (found,) = separation.args
+        problem = own.problem.with_penalty(np.where(shrinkage.l2 > 0, own.problem.l2, found.l2), 0.0)
         return replace(own, problem=problem, shrinkage=found).settled(solve, **limits)
 
     def for_any_method(self) -> "Training":
