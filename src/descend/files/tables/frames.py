@@ -111,6 +111,8 @@ def _series(cells: Any) -> Any:
     """Whatever has a type of its own keeps it, and a masked cell is missing."""
     if isinstance(cells, np.ma.MaskedArray):
         return _unmasked(cells)
+    if isinstance(cells, np.ndarray | nw.Series):
+        return cells  # narwhals takes long to say so, for thousands of columns
     if isinstance(cells, pa.Array):
         cells = pa.chunked_array([cells])
     elif (pandas := sys.modules.get("pandas")) and isinstance(
