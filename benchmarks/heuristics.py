@@ -76,7 +76,7 @@ HEURISTICS = [
     ),
     Heuristic("Forming the Hessian in float32", "mnist-parity", CURVATURE + "FLOAT32_FROM", math.inf),
     Heuristic("Resampling the Hessian when progress slows", "mnist-parity", CURVATURE + "FRESH_RATE", 1.001),
-    Heuristic("A minimum size for the Hessian's sample", "covtype-raw", "linalg.costs.SMALLEST_SAMPLE", 0),
+    Heuristic("A minimum size for the Hessian's sample", "digits", "linalg.costs.SMALLEST_SAMPLE", 0),
     Heuristic("A Hessian block for each class", "mnist-10", "linalg.preconditioner.BLOCKS_COST", 0),
     Heuristic(
         "Dearer blocks once a fit is long", "nearly-separable", "linalg.preconditioner.BLOCKS_SHARE", 0
