@@ -11,7 +11,7 @@ from descend.data.meter import Meter
 from descend.kernels.updates import Eager, Lazy
 from descend.methods.protocol import Run
 from descend.methods.saga.method import CompiledSAGALoop, SAGALoop
-from descend.methods.sgd.loops import CompiledSGDLoop
+from descend.methods.sgd.adaptive_step import CompiledSGDLoop
 from descend.methods.sgd.method import SGDLoop
 from descend.methods.stochastic.compiled_loop import CompiledLoop
 from descend.methods.stochastic.draws import Draws

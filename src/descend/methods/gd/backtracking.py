@@ -3,11 +3,10 @@ parabola of curvature 1/step. Unlike Beck and Teboulle's, the step can also grow
 """
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from descend.methods.gd.momentum import fista_weights
 from descend.methods.protocol import Iterate
 from descend.methods.trials import MOST_TRIALS, VALUE_NOISE, Trials, first_step
 from descend.objective import Evaluation
@@ -21,6 +20,15 @@ FIRST_GROWTH, GROWTH = 2.0, 1.2
 DEAR_GROWTH = 1.05  # where each refusal costs a call of a user's prox
 # Steps that have shrunk by this much, and to this share of x, have met a kink or rounding.
 COLLAPSE = 1e-8
+
+
+def fista_weights() -> Iterator[float]:
+    """Nesterov's momentum: the share of the last move that is added to the next. It rises from 0 to 1."""
+    t = 1.0
+    while True:
+        before = t
+        t = (1 + math.sqrt(1 + 4 * t * t)) / 2
+        yield (before - 1) / t
 
 
 def backtracking_steps(

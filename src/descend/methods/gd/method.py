@@ -12,6 +12,7 @@ Source:      Beck and Teboulle, "A fast iterative shrinkage-thresholding algorit
 """
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -20,9 +21,8 @@ import numpy as np
 
 from descend.data.meter import Meter, spend
 from descend.methods.gd import subgradient
-from descend.methods.gd.backtracking import backtracking_steps
+from descend.methods.gd.backtracking import backtracking_steps, fista_weights
 from descend.methods.gd.guarantees import Progress, momentum_promise, plain_promise
-from descend.methods.gd.momentum import constant_weights, fista_weights
 from descend.methods.protocol import Iterate, Promise, Run
 from descend.methods.sgd.method import has_random_terms, sgd_instead
 from descend.numerics.arguments import real
@@ -46,8 +46,8 @@ def gradient_descent(problem: Problem, x: np.ndarray, steps: Iterable[float]) ->
 def fista(problem: Problem, x: np.ndarray, step: float, restarts: bool) -> Iterator[Iterate]:
     """With `restarts`, the momentum starts afresh whenever it points uphill."""
     yield Iterate(x, 0)
-    modulus = problem.constants.strong_convexity
-    weights = constant_weights(step * modulus) if modulus and not restarts else fista_weights()
+    root = math.sqrt(step * (problem.constants.strong_convexity or 0.0))
+    weights = itertools.repeat((1 - root) / (1 + root)) if root and not restarts else fista_weights()
     ahead = x
     while True:
         before = x

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from descend import theory
-from descend.methods.gd.guarantees import NOT_CONVEX, UNKNOWN_RADIUS
+from descend.methods.gd.guarantees import convex_promise
 from descend.methods.protocol import Iterate, Promise, Run
+from descend.methods.theorems import theorem
 from descend.methods.trials import VALUE_NOISE, Trials
 from descend.problems.problem import Problem
 
@@ -44,28 +45,13 @@ def promise(problem: Problem, x: np.ndarray, step: float | str) -> Promise | str
         return "the objective is not smooth, and the theorems for that case need a step fixed beforehand"
     if not problem.gradient_bound_covers_steps():
         return "the theorem for kinks needs no l1 and no penalty, and with l2 a bounded set"
-    bound, modulus = problem.constants.gradient_bound, problem.constants.strong_convexity
-    if not bound:
-        return "the gradient_bound is unknown"
-    bounded = f"subgradients have norm at most B = {bound:.4g}"
+    size, modulus = problem.constants.gradient_bound, problem.constants.strong_convexity
     if isinstance(step, str):
-        assert modulus
-        return Promise(
-            "within K steps, the best f - f* <= 2 B^2 / (m (K + 1))",
-            (bounded, f"f is m-strongly convex, m = {modulus:.4g}", "step k is 2 / (m (k + 1))"),
-            lambda k: theory.sgd_strongly_convex_bound(
-                gradient_bound=bound, strong_convexity=modulus, steps=k
-            ),
-        )
-    if not (problem.convex or modulus):
-        return NOT_CONVEX
-    if (radius := problem.radius_from(x)) is None:
-        return UNKNOWN_RADIUS
-    return Promise(
-        "within K steps, the best f - f* <= r^2 / (2aK) + a B^2 / 2",
-        (bounded, "f is convex", f"|x0 - x*| <= r = {radius:.4g}", f"the step is a = {step:.4g}"),
-        lambda k: theory.sgd_convex_bound(gradient_bound=bound, radius=radius, steps=k, step=step),
-    )
+        statement = "within K steps, the best f - f* <= 2 B^2 / (m (K + 1))"
+        bound, steps = theory.sgd_strongly_convex_bound, "step k is 2 / (m (k + 1))"
+        return theorem(bound, statement, steps, gradient_bound=size, strong_convexity=modulus)
+    statement = "within K steps, the best f - f* <= r^2 / (2aK) + a B^2 / 2"
+    return convex_promise(problem, x, theory.sgd_convex_bound, statement, gradient_bound=size, step=step)
 
 
 def schedule(problem: Problem, step: float | str) -> Iterator[float]:

@@ -6,18 +6,39 @@ Source: Ivgi, Hinder and Carmon (2023), arXiv:2302.12022.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from descend.methods.sgd.constants import LinearRunConstants, RunConstants
-from descend.methods.sgd.loops import MeasuringLoop
+from descend.methods.stochastic.compiled_loop import CompiledLoop
+from descend.methods.stochastic.inner_loop import InnerLoop
 
 LEAST_DISTANCE = 1e-6  # of the start's size: the first move where nothing tells a better one, as in the paper
 # Compiled steps come in runs, each with one length. A run is this share of all the steps before it.
 RUN_SHARE = 1 / 16
 
 
-class AdaptiveStep:
+class MeasuringLoop(InnerLoop):
+    measuring = False
+    squared_gradients = 0.0  # if it is measuring: the sum of their squared norms so far, in the dual metric
+
+
+class CompiledSGDLoop(MeasuringLoop, CompiledLoop):
+    def steps_on(self, rows: np.ndarray, lengths: np.ndarray, averaging: np.ndarray) -> np.ndarray:
+        u = super().steps_on(rows, lengths, averaging)
+        if self.measuring:
+            # The loss's share, row by row.
+            noise = self.oracle.noise**2 * self.rates[:-1].sum() if self.oracle.noise else 0.0
+            self.squared_gradients += float((self._norms[rows] + noise) @ (u * u).sum(axis=1))
+        return u
+
+    @cached_property
+    def _norms(self) -> np.ndarray:
+        return self.oracle.norms(self.metric.rates)
+
+
+class DistanceOverGradients:
     def __init__(self, loop: MeasuringLoop, known: RunConstants) -> None:
         assert isinstance(known, LinearRunConstants)
         self.loop, self.start, rates = loop, known.x, loop.metric.rates

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from descend.methods.stochastic.oracle import StochasticOracle
+from descend.methods.stochastic.oracle import RowOracle, StochasticOracle
 from descend.numerics.rounding import sum_error
 from descend.penalties.constraints import Constraint
 from descend.problems.linear import LinearProblem
@@ -26,15 +26,9 @@ class RunConstants:
 
     def __init__(self, oracle: StochasticOracle, x: np.ndarray) -> None:
         self.oracle, self.problem, self.x = oracle, oracle.problem, x
-
-    @property
-    def convex(self) -> bool:
-        return bool(self.problem.convex or self.problem.constants.strong_convexity)
-
-    @property
-    def covers_penalty(self) -> bool:
-        """Whether `gradient_bound` counts the slopes of l1 or a penalty, if there is one."""
-        return not self.problem.has_nonsmooth_value
+        self.convex = bool(self.problem.convex or self.problem.constants.strong_convexity)
+        # Whether `gradient_bound` counts the slopes of l1 or a penalty, if there is one.
+        self.covers_penalty = not self.problem.has_nonsmooth_value
 
     @cached_property
     def confined(self) -> bool:
@@ -59,7 +53,11 @@ class RunConstants:
 
     def safe_step(self, rates: np.ndarray | None = None) -> float:
         """1 / (2L), which needs no projection. `rates` scale a linear problem's columns."""
-        return 1 / (2 * self.smoothness) if self.smoothness else math.inf
+        smoothness = self._scaled_smoothness(rates)
+        return 1 / (2 * smoothness) if smoothness else math.inf
+
+    def _scaled_smoothness(self, rates: np.ndarray | None) -> float | None:
+        return self.smoothness
 
     def quiet_step(self, steps: float) -> float:
         """A constant step whose noise averages out over so many steps, if the theorem's is far too long."""
@@ -68,32 +66,16 @@ class RunConstants:
 
 class LinearRunConstants(RunConstants):
     modulus_name = "l2"
-    covers_penalty = True
     problem: LinearProblem
 
-    @property
-    def has_intercept(self) -> bool:  # type: ignore[override]
-        return self.problem.intercept
-
-    @property
-    def known_smooth(self) -> bool:  # type: ignore[override]
-        return self.problem.loss.smooth
+    def __init__(self, oracle: StochasticOracle, x: np.ndarray) -> None:
+        super().__init__(oracle, x)
+        self.has_intercept, self.known_smooth = self.problem.intercept, self.problem.loss.smooth
+        self.covers_penalty = True
 
     @cached_property
     def confined(self) -> bool:
         return self.problem.penalty.constraint.size(self.problem.coefficients(self.x).shape) < math.inf
-
-    @cached_property
-    def smoothness(self) -> float | None:
-        rows, curvature = self.oracle.in_memory, self.problem.loss.curvature_bound
-        return super().smoothness if not rows or curvature is None else self._largest_term(curvature, None)
-
-    def _largest_term(self, curvatures: np.ndarray | float, rates: np.ndarray | None) -> float:
-        """Its smoothness. Rows in memory are drawn by their weights, which then drop out."""
-        rows, l2 = self.oracle.in_memory, self.problem.penalty.curvature
-        assert rows is not None
-        terms = (curvatures * rows.norms(rates))[rows.data.whole.weights > 0]
-        return float(terms.max() + np.max(l2 if rates is None else l2 * rates[:-1]))
 
     def _mean_square(self, rates: np.ndarray | None = None) -> float:
         """Of a row's norm."""
@@ -111,39 +93,20 @@ class LinearRunConstants(RunConstants):
         return max(float(np.abs(end).max()) for end in ends) * math.sqrt(math.prod(self.problem.data.outputs))
 
     def gradient_bound(self, longest: float = 0.0) -> float | None:
-        problem, penalty = self.problem, self.problem.penalty
         if self.confined:
-            return problem.constants.gradient_bound
-        w, l2 = problem.coefficients(self.x), penalty.most_curvature
-        if self._slope == math.inf or longest * l2 > 1 + ROUNDING:
+            return self.problem.constants.gradient_bound
+        if self._slope == math.inf or longest * self.problem.penalty.most_curvature > 1 + ROUNDING:
             return None
-        if not self.oracle.in_memory or penalty.prox(0 * w, 0.0).any():
-            return None if l2 else problem.constants.gradient_bound
-        # l2 w is a running mean of the loss's gradients, and so in mean square no larger than they are.
-        loss = self._slope * math.sqrt(self._mean_square())
-        start = float(np.linalg.norm(penalty.smooth_gradient(w)))
-        # Where the columns' l2 differ, each runs at its own pace, and the start may outlast in any of them.
-        ridge = max(loss, start) if l2 == penalty.least_curvature else math.hypot(loss, start)
-        return loss + (ridge if l2 else 0.0) + penalty.slope_bound(w.shape)
+        return self._unconfined_bound()
+
+    def _unconfined_bound(self) -> float | None:
+        return None if self.problem.penalty.most_curvature else self.problem.constants.gradient_bound
 
     def gradient_bound_beside_modulus(self, longest: float) -> float | None:
         return self.gradient_bound(longest)
 
-    def safe_step(self, rates: np.ndarray | None = None) -> float:
-        """The curvature at the start stands in for an unknown bound."""
-        problem, rows = self.problem, self.oracle.in_memory
-        if not (rows and problem.loss.smooth):
-            smoothness = (self.smoothness if rates is None else None) or problem.penalty.most_curvature
-        elif problem.loss.curvature_bound:
-            smoothness = self._largest_term(problem.loss.curvature_bound, rates)
-        else:
-            with rows.run.monitoring():
-                at = problem.evaluate(self.x)
-            # An exponential's curvature changes by as much as its slope on the way to the optimum.
-            smoothness = self._largest_term(
-                rows.curvatures(at) + np.abs(rows.derivatives(at)).sum(axis=1), rates
-            )
-        return 1 / (2 * smoothness) if smoothness else math.inf
+    def _scaled_smoothness(self, rates: np.ndarray | None) -> float | None:
+        return (self.smoothness if rates is None else None) or self.problem.penalty.most_curvature
 
     def short_distance(self, rates: np.ndarray | None = None) -> float | None:
         """Well short of a likely distance from the start to a minimiser, if anything tells it."""
@@ -163,5 +126,46 @@ class LinearRunConstants(RunConstants):
         return min(self.safe_step(), 1 / (2 * smoothness * math.sqrt(max(passes, 1.0)) or 1.0))
 
 
+class RowRunConstants(LinearRunConstants):
+    """Rows in memory are drawn by their weights, which then drop out."""
+
+    oracle: RowOracle
+
+    @cached_property
+    def smoothness(self) -> float | None:
+        curvature = self.problem.loss.curvature_bound
+        return None if curvature is None else self._largest_term(curvature, None)
+
+    def _largest_term(self, curvatures: np.ndarray | float, rates: np.ndarray | None) -> float:
+        rows, l2 = self.oracle, self.problem.penalty.curvature
+        terms = (curvatures * rows.norms(rates))[rows.data.whole.weights > 0]
+        return float(terms.max() + np.max(l2 if rates is None else l2 * rates[:-1]))
+
+    def _unconfined_bound(self) -> float | None:
+        penalty, w = self.problem.penalty, self.problem.coefficients(self.x)
+        if penalty.prox(0 * w, 0.0).any():
+            return super()._unconfined_bound()
+        # l2 w is a running mean of the loss's gradients, and so in mean square no larger than they are.
+        loss, l2 = self._slope * math.sqrt(self._mean_square()), penalty.most_curvature
+        start = float(np.linalg.norm(penalty.smooth_gradient(w)))
+        # Where the columns' l2 differ, each runs at its own pace, and the start may outlast in any of them.
+        ridge = max(loss, start) if l2 == penalty.least_curvature else math.hypot(loss, start)
+        return loss + (ridge if l2 else 0.0) + penalty.slope_bound(w.shape)
+
+    def _scaled_smoothness(self, rates: np.ndarray | None) -> float | None:
+        """The curvature at the start stands in for an unknown bound."""
+        problem, rows = self.problem, self.oracle
+        if not problem.loss.smooth:
+            return super()._scaled_smoothness(rates)
+        if problem.loss.curvature_bound:
+            return self._largest_term(problem.loss.curvature_bound, rates)
+        with rows.run.monitoring():
+            at = problem.evaluate(self.x)
+        # An exponential's curvature changes by as much as its slope on the way to the optimum.
+        return self._largest_term(rows.curvatures(at) + np.abs(rows.derivatives(at)).sum(axis=1), rates)
+
+
 def run_constants(oracle: StochasticOracle, x: np.ndarray) -> RunConstants:
+    if oracle.in_memory:
+        return RowRunConstants(oracle, x)
     return (LinearRunConstants if oracle.linear else RunConstants)(oracle, x)

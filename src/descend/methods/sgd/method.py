@@ -10,20 +10,18 @@ Source: Robbins and Monro (1951). The average is Polyak and Juditsky's (1992).
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from descend.methods.protocol import Iterate, Promise, Run
-from descend.methods.sgd.adaptive_step import AdaptiveStep
+from descend.methods.sgd.adaptive_step import CompiledSGDLoop, DistanceOverGradients, MeasuringLoop
 from descend.methods.sgd.constants import run_constants
-from descend.methods.sgd.epochs import SGDEpochs
-from descend.methods.sgd.loops import CompiledSGDLoop, MeasuringLoop
 from descend.methods.sgd.running_metric import RunningMetric
-from descend.methods.sgd.schedules import DECAYING, Scheduler
+from descend.methods.sgd.schedules import DECAYING, ByStep, Scheduler
 from descend.methods.stochastic.draws import Draws
-from descend.methods.stochastic.inner_loop import NO_AVERAGE, NUMPY_BATCHES, NumPyLoop
+from descend.methods.stochastic.inner_loop import NO_AVERAGE, NUMPY_BATCHES, InnerLoop, NumPyLoop
 from descend.methods.stochastic.metrics import DiagonalMetric, Metric, column_rates
 from descend.methods.stochastic.oracle import StochasticOracle, oracle_for
 from descend.numerics.arguments import one_of, real, whole
@@ -32,6 +30,8 @@ from descend.problems.problem import Problem
 SCHEDULES = ("auto", "constant", *DECAYING, "adaptive")
 OUTPUTS = ("average", "best", "last")
 LARGEST_BATCH = 256  # by default. A larger one makes a pass fewer steps, and hardly quicker
+# Of a user's terms. They choose between the average and the iterate, where a check by all would be dear.
+CHOOSING_SHARE = 1 / 4
 
 
 class SGDLoop(MeasuringLoop, NumPyLoop):
@@ -39,13 +39,13 @@ class SGDLoop(MeasuringLoop, NumPyLoop):
 
     def advance(self, steps: np.ndarray, averaging: np.ndarray = NO_AVERAGE) -> None:
         for t, step in enumerate(steps.tolist()):
-            gradient = self.draw()(self.w)
+            gradient = self.draw()(self.x)
             self.record(gradient, averaging, t)
-            self.w = self.metric.prox_step(self.w, gradient, step)
+            self.x = self.metric.prox_step(self.x, gradient, step)
 
     def record(self, estimate: np.ndarray, averaging: np.ndarray, t: int) -> None:
         super().record(estimate, averaging, t)
-        self.metric.learn(self.w, estimate)
+        self.metric.learn(self.x, estimate)
         if self.measuring:
             self.squared_gradients += float(np.vdot(estimate, self.metric.scaling(estimate) * estimate))
 
@@ -100,30 +100,32 @@ class SGD:
         is_random = problem.is_random(x, gradient=bool(problem.rows))
         unsure = (is_random and not problem.rows) or not problem.has_value
         known, share = run_constants(oracle, x), batch_size / oracle.terms
-        scheduler = Scheduler(known, batch_size, min(run.max_steps, run.passes_left / share), share)
+        scheduler = Scheduler(known, batch_size, min(run.max_steps, run.passes_left / share))
         has_theorems = not (self.noise or self.precondition)
         schedule = scheduler.named(self.step if has_theorems or self.step != "auto" else "adaptive")
         output = self.output or ("average" if known.convex or self.noise or unsure else "best")
         running = not (oracle.linear or schedule.lengths)
         precondition = running and problem.separable if self.precondition is None else self.precondition
         run.method = SGD(schedule.step, batch_size, output, self.noise, precondition)
-        run.promise, run.returns_last = self._promise(schedule.promise, output), output != "best"
+        run.promise, run.returns_last = self._promise(schedule.promise, output, share), output != "best"
         yield Iterate(x, 0)
         loop = _inner_loop(oracle, x, batch_size, precondition, running)
         loop.start(x)
         if running:
             schedule = scheduler.running(schedule, ends_short=output != "average")
-        lengths = schedule.lengths or AdaptiveStep(loop, known).lengths
-        yield from SGDEpochs(loop, lengths, schedule.weights, output).iterates()
+        lengths = schedule.lengths or DistanceOverGradients(loop, known).lengths
+        yield from _averaged(loop, lengths, schedule.weights, output)
 
-    def _promise(self, promise: Promise | str, output: str) -> Promise | str:
+    def _promise(self, promise: Promise | str, output: str, passes_per_step: float) -> Promise | str:
         if self.noise:
             return "with noise, the steps minimise a smoothed objective"
         if self.precondition:
             return "the theorems do not cover preconditioning"
-        if output == "last" and isinstance(promise, Promise) and not promise.of_gradient:
+        if isinstance(promise, str):
+            return promise
+        if output == "last" and not promise.of_gradient:
             return 'the theorems do not cover output="last": use "average" or "best"'
-        return promise
+        return replace(promise, passes_per_step=passes_per_step)
 
 
 def _inner_loop(
@@ -134,11 +136,43 @@ def _inner_loop(
         metric = DiagonalMetric(oracle.linear, column_rates(oracle.linear, quantile=0.0))
     elif precondition or running:
         metric = RunningMetric(oracle.problem, x, by_coordinate=precondition, adapts=running)
-    if oracle.in_memory and np.ptp(weights := oracle.in_memory.data.whole.weights):
+    if (rows := oracle.in_memory) and np.ptp(weights := rows.data.whole.weights):
         draws.weigh(weights)  # so that a heavy row takes no long step
     if oracle.compiled:
         return CompiledSGDLoop(oracle.compiled, draws, batch_size, metric)
     return SGDLoop(oracle, draws, batch_size, metric)
+
+
+def _averaged(loop: InnerLoop, schedule: ByStep, weights: ByStep, output: str) -> Iterator[Iterate]:
+    """Steps of the schedule's lengths. Unless the output is "last", each shows the weighted average."""
+    oracle, taken, total_weight = loop.oracle, 0, 0.0
+    epoch = math.ceil(oracle.terms / loop.batch_size)
+    while True:
+        numbers = taken + 1.0 + np.arange(min(loop.allowance(), epoch - taken % epoch))
+        lengths = schedule(numbers)
+        averaging = NO_AVERAGE if output == "last" else weights(numbers[: len(lengths)])
+        loop.advance(lengths, averaging)
+        taken += len(lengths)
+        found = Iterate(loop.x, len(lengths), ends_epoch=taken % epoch == 0)
+        if output != "last":
+            total_weight += averaging.sum()
+            found.x, found.current = oracle.problem.prox(loop.total / total_weight, 0.0), found.x
+        if taken % (oracle.run.record_every or epoch) == 0:
+            found.variance = loop.variance()
+        if oracle.passes_per_check > 1:  # the run evaluates a point only now and then, and only one
+            if taken % (oracle.passes_per_check * epoch) and not loop.is_looked_at(found.steps):
+                found.lower_bound = -math.inf
+            elif output == "best":
+                found.x, found.current = _better(oracle, found.x, loop.x), None
+        yield found
+
+
+def _better(oracle: StochasticOracle, average: np.ndarray, iterate: np.ndarray) -> np.ndarray:
+    problem, run = oracle.problem, oracle.run
+    # A theorem's bound holds only for a point that is truly no worse than the average.
+    rows = None if isinstance(run.promise, Promise) else problem.some_rows(CHOOSING_SHARE)
+    with run.monitoring():
+        return min(average, iterate, key=lambda x: problem.value(x, rows))
 
 
 def adaptive_sgd(problem: Problem) -> SGD:

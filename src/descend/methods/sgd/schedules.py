@@ -12,6 +12,7 @@ from descend import theory
 from descend.methods.protocol import Promise
 from descend.methods.sgd.constants import RunConstants
 from descend.methods.stochastic.inner_loop import PASS_ROUNDING
+from descend.methods.theorems import ASSUMED, theorem
 from descend.numerics.arguments import real
 from descend.theory.arithmetic import MOST_STEPS
 
@@ -25,19 +26,22 @@ FALLING_SHARE = 0.5  # of the budget, over which an adaptive step falls to 0
 BURN_IN_SHARE, BURN_IN_POWER = 1 / 4, 4
 
 
+ByStep = Callable[[np.ndarray], np.ndarray]  # a figure for each step, from the steps' numbers k
+
+
 @dataclass
 class Schedule:
     step: Any  # as `result.method` shows it
-    lengths: Callable[[np.ndarray], np.ndarray] | None  # from the steps' numbers. None adapts.
+    lengths: ByStep | None  # None adapts
     promise: Promise | str
-    weights: Callable[[np.ndarray], np.ndarray] = np.asarray  # in the average, likewise
+    weights: ByStep = np.asarray  # in the average
 
 
 class Scheduler:
-    """`steps` are those that the budget allows, and each costs `share` of a pass."""
+    """`steps` are those that the budget allows."""
 
-    def __init__(self, known: RunConstants, batch_size: int, steps: float, share: float) -> None:
-        self.known, self.problem, self.batch_size, self.share = known, known.problem, batch_size, share
+    def __init__(self, known: RunConstants, batch_size: int, steps: float) -> None:
+        self.known, self.problem, self.batch_size = known, known.problem, batch_size
         self.limited, self.steps = steps < math.inf, max(1, int(min(steps + PASS_ROUNDING, MOST_STEPS)))
 
     def named(self, step: Any) -> Schedule:
@@ -114,25 +118,14 @@ class Scheduler:
         promise = self._missing(step) or self._constant_promise(step)
         return Schedule(step, lambda k: np.full(len(k), step), promise, np.ones_like)
 
-    def _constant_promise(self, step: float) -> Promise:
-        given, convex = self._given, self.known.convex
-        bound: Any = theory.sgd_convex_bound if convex else theory.sgd_nonconvex_bound
-        if convex:
+    def _constant_promise(self, step: float) -> Promise | str:
+        if self.known.convex:
             statement = "after K steps the expected suboptimality is at most r^2 / (2 step K) + step B^2 / 2"
-            assumptions = ["the objective is convex", f"a minimiser is within r = {given['radius']:.4g}"]
-        else:
-            statement = "over K steps the mean squared gradient is at most 2R / (step K) + step M B^2 / batch"
-            assumptions = [
-                f"the objective is M-smooth, with M = {given['smoothness']:.4g}",
-                f"the start is at most R = {given['initial_gap']:.4g} above the optimum",
-            ]
-        return self._promise(statement, assumptions, functools.partial(bound, step=step, **given))
-
-    def _promise(self, statement: str, assumptions: list[str], bound: Any) -> Promise:
-        size = self.known.gradient_bound()
-        unbiased = f"the gradients are unbiased, with a mean square of at most B^2, B = {size:.4g}"
-        of_gradient = not self.known.convex
-        return Promise(statement, (*assumptions, unbiased), lambda k: bound(steps=k), self.share, of_gradient)
+            return theorem(theory.sgd_convex_bound, statement, "f is convex", step=step, **self._given)
+        statement = "over K steps the mean squared gradient is at most 2R / (step K) + step M B^2 / batch"
+        bounded = ASSUMED["gradient_bound"].format(self.known.gradient_bound())
+        bound = theory.sgd_nonconvex_bound
+        return theorem(bound, statement, bounded, of_gradient=True, step=step, **self._given)
 
     def _decaying(self, name: str) -> Schedule:
         known = self.known
@@ -147,11 +140,7 @@ class Scheduler:
         elif not known.covers_penalty:
             promise = "the theorem does not cover l1 or a penalty"
         elif size and cap >= 1 / modulus:
-            promise = self._promise(
-                "after K steps the expected suboptimality is at most 2 B^2 / (m (K + 1))",
-                [f"the objective is m-strongly convex, with m = {modulus:.4g}"],
-                functools.partial(
-                    theory.sgd_strongly_convex_bound, gradient_bound=size, strong_convexity=modulus
-                ),
-            )
+            statement = "after K steps the expected suboptimality is at most 2 B^2 / (m (K + 1))"
+            bound = theory.sgd_strongly_convex_bound
+            promise = theorem(bound, statement, gradient_bound=size, strong_convexity=modulus)
         return Schedule(name, lambda k: np.minimum(DECAYING[name](k) / modulus, cap), promise)

@@ -175,9 +175,10 @@ class Stream:
     def _find_unit(self, y: np.ndarray, loss: LossTerm) -> None:
         """The targets' deviation. A loss that resists outliers gets one that does too."""
         self._targets = np.append(self._targets[-SURVEYED_ROWS:], y)
-        middle = (np.mean if loss.quadratic else np.median)(self._targets) * self.state.has_intercept
+        resistant = not loss.quadratic
+        middle = (np.median if resistant else np.mean)(self._targets) * self.state.has_intercept
         distances = np.abs(self._targets - middle)
-        robust = 0.0 if loss.quadratic else MEDIAN_TO_DEVIATION * np.median(distances)
+        robust = MEDIAN_TO_DEVIATION * np.median(distances) if resistant else 0.0
         varied = np.ptp(self._targets) or not self.state.has_intercept
         self.unit = float(robust or np.sqrt(np.mean(distances**2))) if varied else 0.0
         if not self.rows:

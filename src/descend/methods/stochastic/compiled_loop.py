@@ -91,12 +91,15 @@ class CompiledLoop(InnerLoop):
             self.drift = self.problem.point(self.oracle.loss_gradient(snapshot)).theta
 
     @property
-    def x(self) -> np.ndarray:
+    def x(self) -> np.ndarray:  # type: ignore[override]
         return self.problem.from_theta(self.theta).copy()
 
     @property
-    def total(self) -> np.ndarray:
+    def total(self) -> np.ndarray:  # type: ignore[override]
         return self.problem.from_theta(self._total)
+
+    def variance(self, at: Evaluation | None = None) -> float:
+        return self.exact_variance(self.oracle, at)
 
     def advance(self, steps: np.ndarray, averaging: np.ndarray = NO_AVERAGE) -> None:
         shrinks = steps * (self.curvatures * self.level_rates).max()

@@ -1,83 +1,97 @@
-"""The outer loop of SGD, SVRG and SAGA: epochs of steps, with the pauses that the run asks for."""
+"""The outer loop of SVRG and SAGA: epochs of equal steps, with the pauses that the run asks for."""
 
+import contextlib
 import math
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from descend.data.meter import OutOfBudget
 from descend.methods.protocol import Iterate
-from descend.methods.stochastic.inner_loop import NO_AVERAGE, InnerLoop
-from descend.methods.stochastic.step_control import unless_blown_up
+from descend.methods.stochastic.inner_loop import NO_AVERAGE
+from descend.methods.stochastic.step_rules import StepRule, blew_up
 from descend.objective import Evaluation
 from descend.problems.problem import NotFinite
 
 
 class Epochs:
-    """A method says how an epoch begins and ends. Unless it says more, that is a pass of equal steps."""
+    """Unless a method says more, an epoch is a pass, and its last point is the next snapshot."""
 
-    step: float
-    exhausted = False  # no step is short enough to descend
-    fallback: Evaluation | None = None  # the epoch's start, if the epoch can be taken back
+    resumes = True  # after an epoch that was kept, the inner loop goes on without a new start
 
-    def __init__(self, loop: InnerLoop) -> None:
-        self.loop, self.oracle = loop, loop.oracle
+    def __init__(self, rule: StepRule, snapshot: Evaluation) -> None:
+        self.rule, self.loop, self.oracle = rule, rule.loop, rule.oracle
         self.problem, self.run = self.oracle.problem, self.oracle.run
-        self.length, self.done = math.ceil(self.oracle.terms / loop.batch_size), 0  # in steps of this epoch
+        self.snapshot, self.x = snapshot, snapshot.x  # x is where the last epoch ended
+        self.length = math.ceil(self.oracle.terms / self.loop.batch_size)  # in steps
+        self.restarts = True
 
     def iterates(self) -> Iterator[Iterate]:
-        while not self.exhausted:
+        while not self.rule.exhausted:
             self.begin()
-            self.done, unreported, after = 0, 0, None
+            unreported, after = 0, None
             try:
                 unreported = yield from self._steps()
                 after = self.evaluate()
             except OutOfBudget:
-                if unreported:
-                    yield Iterate(self.last_point(), unreported, False)
+                if unreported:  # the budget has no room for the evaluation
+                    yield Iterate(self._unless_blown_up() if self.rule.adapts else self.x, unreported, False)
                 raise
             except NotFinite:
-                if not self.fallback:
+                if not self.rule.adapts:
                     raise
             yield self.end(unreported or 1, after)
 
+    def begin(self) -> None:
+        self.loop.metric.centre_on(self.snapshot)
+        if self.restarts or not self.resumes:
+            self.loop.start(self.rule.start_from(self.x), self.snapshot)
+        self.step = self.rule.step(self.snapshot)
+        self.run.method = replace(self.run.method, step=self.step)
+        self.restarts, self.variance = False, math.nan
+
     def _steps(self) -> Generator[Iterate, None, int]:
         """Yields the points on the way, and returns how many steps follow the last."""
+        done = 0
         while True:
-            lengths = self.lengths(min(self.loop.allowance(), self.length - self.done))
-            self.loop.advance(lengths, self.averaging(len(lengths)))
-            self.done += len(lengths)
-            if self.done == self.length:
-                return len(lengths)
-            yield self.midway(len(lengths))
+            count = min(self.loop.allowance(), self.length - done)
+            self.loop.advance(np.full(count, self.step), self.averaging(done, count))
+            done += count
+            if done == self.length:
+                return count
+            yield self.midway(count)
 
-    def begin(self) -> None:
-        """Prepare the inner loop, and set the epoch's `step`, `length` and `fallback`."""
-
-    def lengths(self, count: int) -> np.ndarray:
-        """Of so many more steps, or of the first few of them."""
-        return np.full(count, self.step)
-
-    def averaging(self, count: int) -> np.ndarray:
-        """The weights, in the inner loop's `total`, of the points before those steps."""
+    def averaging(self, done: int, count: int) -> np.ndarray:
+        """The weights, in the inner loop's `total`, of the points before so many more steps."""
         return NO_AVERAGE
 
     def midway(self, steps: int) -> Iterate:
         """An epoch that can still be taken back is not to be judged."""
-        loop, run, fallback = self.loop, self.run, self.fallback
+        loop, run, adapts = self.loop, self.run, self.rule.adapts
         recorded = run.record_every and (run.steps + steps) % run.record_every == 0
         variance = loop.variance() if recorded else math.nan
-        x = unless_blown_up(loop, fallback) if fallback and loop.is_looked_at(steps) else loop.x
-        return Iterate(x, steps, False, None, -math.inf if fallback else None, variance)
+        x = self._unless_blown_up() if adapts and loop.is_looked_at(steps) else loop.x
+        return Iterate(x, steps, False, None, -math.inf if adapts else None, variance)
+
+    def _unless_blown_up(self) -> np.ndarray:
+        """The loop's point, or else the snapshot: an epoch that would be taken back is no divergence."""
+        x = self.loop.x
+        with self.run.monitoring(), contextlib.suppress(NotFinite):
+            if np.isfinite(x).all() and not blew_up(self.snapshot, self.problem.value(x)):
+                return x
+        return self.snapshot.x
 
     def evaluate(self) -> Evaluation | None:
-        """The epoch's result, if the method needs its objective."""
-        return None
-
-    def last_point(self) -> np.ndarray:
-        """For a budget that has no room for that evaluation."""
-        return unless_blown_up(self.loop, self.fallback) if self.fallback else self.loop.x
+        """The epoch's result."""
+        after = self.problem.evaluate(self.loop.x)
+        self.variance = self.loop.variance(after)
+        return after
 
     def end(self, steps: int, after: Evaluation | None) -> Iterate:
         """`after` is what `evaluate` gave, or None if the epoch's gradients were not finite."""
-        raise NotImplementedError
+        before = self.snapshot
+        self.snapshot = snapshot = self.rule.next_snapshot(before, after)
+        self.x, self.restarts = snapshot.x, snapshot is not after
+        gain = None if snapshot is before else before.objective - snapshot.objective
+        return self.oracle.epoch_end(snapshot, steps, gain, self.variance)

@@ -11,7 +11,7 @@ import numpy as np
 
 from descend.methods.stochastic.draws import Draws
 from descend.methods.stochastic.metrics import Metric
-from descend.methods.stochastic.oracle import Gradient, StochasticOracle
+from descend.methods.stochastic.oracle import Gradient, RowOracle, StochasticOracle
 from descend.objective import Evaluation
 
 NO_AVERAGE = np.empty(0)
@@ -24,6 +24,8 @@ class InnerLoop:
     # Steps in one call of `advance`. A user's function may be slow or fail, so the run sees each step.
     most_steps = 1
     gradients_per_term = 1
+    x: np.ndarray
+    total: np.ndarray
 
     def __init__(self, oracle: StochasticOracle, draws: Draws, batch_size: int, metric: Metric) -> None:
         self.oracle, self.draws, self.batch_size, self.metric = oracle, draws, batch_size, metric
@@ -38,38 +40,38 @@ class InnerLoop:
         raise NotImplementedError
 
     @property
-    def x(self) -> np.ndarray:
-        raise NotImplementedError
+    def passes_per_step(self) -> float:
+        return self.batch_size * self.gradients_per_term / self.oracle.terms
 
     @property
-    def total(self) -> np.ndarray:
-        raise NotImplementedError
+    def _affordable_steps(self) -> float:
+        return self.oracle.run.passes_left / self.passes_per_step + PASS_ROUNDING
 
     def allowance(self) -> int:
         """How many steps to take next. It is at least one, so that the meter can end a run that is spent."""
-        run, gradients = self.oracle.run, self.batch_size * self.gradients_per_term
-        affordable = run.passes_left * self.oracle.terms / gradients + PASS_ROUNDING
-        return max(1, int(min(self.most_steps, run.steps_until_pause, affordable)))
+        return max(1, int(min(self.most_steps, self.oracle.run.steps_until_pause, self._affordable_steps)))
 
     def is_looked_at(self, steps: int) -> bool:
         """Whether the run records the point after so many more steps, or has no budget to go beyond it."""
-        run, step = self.oracle.run, self.batch_size * self.gradients_per_term / self.oracle.terms
-        spent = run.passes_left < step * (1 - PASS_ROUNDING) or time.perf_counter() > run.meter.deadline
+        run = self.oracle.run
+        spent = self._affordable_steps < 1 or time.perf_counter() > run.meter.deadline
         return spent or steps >= run.steps_until_pause
 
     def variance(self, at: Evaluation | None = None) -> float:
         """Of the gradient of a step from `x`, whose evaluation `at` may be known. NaN if nobody watches."""
-        rows = self.oracle.in_memory
-        if not (rows and rows.measures_variance):
+        raise NotImplementedError
+
+    def exact_variance(self, rows: RowOracle, at: Evaluation | None) -> float:
+        if not rows.measures_variance:
             return math.nan
         with rows.run.monitoring():
             at = at or rows.problem.evaluate(self.x)
-            return rows.variance(self.draws, at, self.kept()) / self.batch_size
+            return rows.variance(self.draws, at, self.kept(rows)) / self.batch_size
 
-    def kept(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """For rows in memory: the derivatives that reduce the variance, and their mean gradient."""
-        rows, snapshot = self.oracle.in_memory, self.snapshot
-        return (rows.derivatives(snapshot), rows.loss_gradient(snapshot)) if rows and snapshot else None
+    def kept(self, rows: RowOracle) -> tuple[np.ndarray, np.ndarray] | None:
+        """The derivatives that reduce the variance, and their mean gradient."""
+        snapshot = self.snapshot
+        return (rows.derivatives(snapshot), rows.loss_gradient(snapshot)) if snapshot else None
 
 
 class NumPyLoop(InnerLoop):
@@ -78,16 +80,8 @@ class NumPyLoop(InnerLoop):
     _changes, _count = 0.0, 0
 
     def start(self, x: np.ndarray, snapshot: Evaluation | None = None) -> None:
-        self.w, self._total, self.snapshot = x, np.zeros_like(x), snapshot
+        self.x, self.total, self.snapshot = x, np.zeros_like(x), snapshot
         self._previous: np.ndarray | None = None
-
-    @property
-    def x(self) -> np.ndarray:
-        return self.w
-
-    @property
-    def total(self) -> np.ndarray:
-        return self._total
 
     def draw(self) -> Gradient:
         return self.oracle.draw(self.draws, self.batch_size)
@@ -95,14 +89,15 @@ class NumPyLoop(InnerLoop):
     def record(self, estimate: np.ndarray, averaging: np.ndarray, t: int) -> None:
         """Before step t: add the point to `total`, and its gradient's estimate to the variance."""
         if len(averaging) and averaging[t]:
-            self._total += averaging[t] * self.w
+            self.total += averaging[t] * self.x
         if self._previous is not None:
             change = estimate - self._previous
             self._changes, self._count = self._changes + float(np.vdot(change, change)), self._count + 1
         self._previous = estimate
 
     def variance(self, at: Evaluation | None = None) -> float:
-        return super().variance(at) if self.oracle.in_memory else self.variance_of_changes()
+        rows = self.oracle.in_memory
+        return self.exact_variance(rows, at) if rows else self.variance_of_changes()
 
     def variance_of_changes(self) -> float:
         """An estimate from the change between successive steps' gradients, since the last call."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from descend.objective import Evaluation
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
 
@@ -28,6 +29,9 @@ class Metric:
 
     def learn(self, x: np.ndarray, gradient: np.ndarray) -> None:
         """Take note of a gradient sampled at x."""
+
+    def centre_on(self, snapshot: Evaluation) -> None:
+        """Take note of the point where an epoch starts."""
 
     def scaling(self, x: np.ndarray) -> Any:
         """The rates for the entries of a point."""
@@ -77,18 +81,14 @@ def column_rates(
         shares = _filled_shares(problem)
         entries = squares / np.where(shares, shares, 1.0)
         usual = np.quantile(entries[entries > 0], quantile)
-        excess = _acceptable(problem, np.maximum(entries / (usual + easy / shares.sum()), 1.0))
+        excess = np.maximum(entries / (usual + easy / shares.sum()), 1.0)
+        if not penalty.coordinates():  # its prox needs a group's columns to move alike
+            excess = np.broadcast_to(penalty.metric(excess), excess.shape)
         scaled = 0.25 ** np.floor(np.log2(excess) / 2).clip(max=MOST_POWERS)
         if trace > WORTHWHILE * (scaled @ squares):
             rates, trace = scaled, float(scaled @ squares)
     intercept = trace * max(intercept_share, 1 / (int(np.count_nonzero(squares)) or 1))
     return np.append(rates, max(intercept, usual_l2 / curvature) or 1.0)
-
-
-def _acceptable(problem: LinearProblem, diagonal: np.ndarray) -> Any:
-    """The closest diagonal that the penalty's prox takes: a group's columns must move alike."""
-    penalty = problem.penalty
-    return diagonal if penalty.coordinates() else np.broadcast_to(penalty.metric(diagonal), diagonal.shape)
 
 
 def _filled_shares(problem: LinearProblem) -> np.ndarray:

@@ -18,7 +18,7 @@ from descend.methods.newton.line_search import predicted_decrease
 from descend.methods.protocol import Iterate, Run
 from descend.methods.stochastic.draws import Draws
 from descend.methods.stochastic.sample_audit import SampleAudit
-from descend.numerics.rounding import OBJECTIVE_NOISE
+from descend.numerics.rounding import OBJECTIVE_NOISE, sum_error
 from descend.objective import Evaluation, LinearEvaluation, LinearObjective
 from descend.problems.custom import Expectation
 from descend.problems.linear import LinearProblem
@@ -37,8 +37,11 @@ def oracle_for(
     if batch_size:
         problem.limit_rows(batch_size)
     if isinstance(problem, LinearProblem):
-        memory = problem.data.in_memory
-        return RowOracle(problem, run, noise, memory) if memory else LinearOracle(problem, run, noise)
+        if memory := problem.data.in_memory:
+            return RowOracle(problem, run, noise, memory)
+        if noise:
+            raise ValueError("noise needs rows in this process's memory")
+        return LinearOracle(problem, run, noise)
     if isinstance(problem, Expectation):
         return SampleOracle(problem, run, noise)
     return StochasticOracle(problem, run, noise)
@@ -113,11 +116,15 @@ class StochasticOracle:
 
         The run looks for a bound there only if that may end it.
         """
-        hopeful = gain is not None and self._may_certify(at, gain)
-        return Iterate(at.x, steps, True, at, None if hopeful else -math.inf, variance)
+        too_far = gain is None or (gain > self._allowed_gap(at) and self.gap_over_tolerance(at) > 1)
+        return Iterate(at.x, steps, True, at, -math.inf if too_far else None, variance)
 
-    def _may_certify(self, at: Evaluation, gain: float) -> bool:
-        return True
+    def _allowed_gap(self, at: Evaluation) -> float:
+        return max(self.run.tol, OBJECTIVE_NOISE) * abs(at.objective)
+
+    def gap_over_tolerance(self, at: Evaluation) -> float:
+        """An estimate that costs no pass, over the gap that would end the run. 0 where there is none."""
+        return 0.0
 
     @property
     def passes_per_check(self) -> int:
@@ -146,8 +153,6 @@ class LinearOracle(StochasticOracle):
     def __init__(self, problem: LinearProblem, run: Run, noise: float) -> None:
         super().__init__(problem, run, noise)
         self.linear = problem
-        if noise and not self.in_memory:
-            raise ValueError("noise needs rows in this process's memory")
 
     def batch(self, rows: np.ndarray, draws: Draws) -> Gradient:
         return lambda x: self.problem.gradient(x, rows)
@@ -169,15 +174,7 @@ class LinearOracle(StochasticOracle):
         assert isinstance(at, LinearEvaluation)
         return predicted_decrease(self.problem, at, target)
 
-    def _may_certify(self, at: Evaluation, gain: float) -> bool:
-        """A bound costs a pass, and an estimate of the gap none."""
-        return not (gain > self._allowed_gap(at) and self.gap_over_tolerance(at) > 1)
-
-    def _allowed_gap(self, at: Evaluation) -> float:
-        return max(self.run.tol, OBJECTIVE_NOISE) * abs(at.objective)
-
     def gap_over_tolerance(self, at: Evaluation) -> float:
-        """The estimated gap as a multiple of the one that would end the run, or 0 where none would."""
         assert isinstance(at, LinearEvaluation)
         if not (self.run.tol and math.isfinite(at.objective)):
             return 0.0
@@ -189,8 +186,8 @@ class RowOracle(LinearOracle):
     """Of a linear problem whose rows are in memory."""
 
     def __init__(self, problem: LinearProblem, run: Run, noise: float, data: LocalDataset) -> None:
-        self.data, self.in_memory = data, self
         super().__init__(problem, run, noise)
+        self.data, self.in_memory = data, self
         self._scaled_by: np.ndarray | None = None
         self.compiled = self if problem.loss.compiled and problem.penalty.coordinates() else None
 
@@ -223,6 +220,13 @@ class RowOracle(LinearOracle):
     def sizes(self, rates: np.ndarray | None = None) -> np.ndarray:
         """The `norms` times the rows' weights. Their sum is the trace of the Gram matrix."""
         return self.data.whole.weights * self.norms(rates)
+
+    def weighted_smoothness(self, scores: np.ndarray) -> float | None:
+        """L for draws in proportion to scores that are at least the `sizes`: the mean, not the largest."""
+        if (curvature := self.problem.loss.curvature_bound) is None:
+            return None
+        total = float(scores.sum()) * (1 + sum_error(self.terms))
+        return curvature * total + self.problem.penalty.most_curvature
 
     def curvatures(self, at: Evaluation) -> np.ndarray:
         """Of each row's loss, summed over its outputs."""

@@ -1,32 +1,27 @@
 """SVRG's epochs: their lengths, and the snapshots between them. The update is `method.SVRGLoop`."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from descend.methods.protocol import Iterate
 from descend.methods.stochastic.epochs import Epochs
-from descend.methods.stochastic.inner_loop import NO_AVERAGE, InnerLoop
-from descend.methods.svrg.epoch_rules import rule_for
-from descend.methods.svrg.settings import Settings
+from descend.methods.stochastic.inner_loop import NO_AVERAGE
+from descend.methods.stochastic.step_rules import AdaptiveStep
 from descend.objective import Evaluation
+
+SLOW = 0.3  # an epoch that gains more than this share of the last one's gain shows that progress is slow
 
 
 class SVRGEpochs(Epochs):
     """Of the iterates w_0 to w_length, the mean of those from `first` to `last` is the next snapshot."""
 
-    def __init__(self, loop: InnerLoop, settings: Settings, snapshot: Evaluation) -> None:
-        super().__init__(loop)
-        self.settings, self.rule = settings, rule_for(settings, loop)
-        self.snapshot, self.x = snapshot, snapshot.x  # x is where the next epoch starts
+    resumes = False
 
     def begin(self) -> None:
-        settings, rng = self.settings, self.run.rng
-        self.step, self.variance = self.rule.begin(self.x, self.snapshot), math.nan
-        self.run.method = replace(self.run.method, step=self.step)
-        self.fallback = self.snapshot if self.rule.adapts else None
-        loopless = settings.snapshot == "loopless"
+        super().begin()
+        self.settings = settings = self.run.method
+        loopless, rng = settings.snapshot == "loopless", self.run.rng
         # A coin at each step ends the epoch after a geometric number of them.
         self.length = length = int(rng.geometric(1 / settings.inner)) if loopless else settings.inner
         if settings.snapshot == "last" or settings.momentum:
@@ -38,10 +33,10 @@ class SVRGEpochs(Epochs):
             if settings.snapshot == "random":
                 self.first = self.last = int(rng.integers(self.first, self.last + 1))
 
-    def averaging(self, count: int) -> np.ndarray:
-        if self.done + count <= self.first or self.done > self.last:
+    def averaging(self, done: int, count: int) -> np.ndarray:
+        if done + count <= self.first or done > self.last:
             return NO_AVERAGE
-        times = np.arange(self.done, self.done + count)
+        times = np.arange(done, done + count)
         return 1.0 * ((times >= self.first) & (times <= self.last))
 
     def midway(self, steps: int) -> Iterate:
@@ -67,13 +62,30 @@ class SVRGEpochs(Epochs):
         """The loopless iterate is a step ahead of its snapshot."""
         return self.settings.snapshot == "loopless" and not self.settings.momentum
 
-    def last_point(self) -> np.ndarray:
-        return super().last_point() if self.fallback else self.x
-
     def end(self, steps: int, after: Evaluation | None) -> Iterate:
-        before, snapshot = self.snapshot, self.rule.next_snapshot(self.snapshot, after)
-        self.snapshot, self.exhausted = snapshot, self.rule.exhausted
-        if snapshot is after and self._runs_ahead:
-            return Iterate(self.x, steps, variance=self.variance)
-        self.x, gain = snapshot.x, None if snapshot is before else before.objective - snapshot.objective
-        return self.oracle.epoch_end(snapshot, steps, gain, self.variance)
+        ahead, found = self.x, super().end(steps, after)
+        if self._runs_ahead and not self.restarts:
+            self.x = ahead
+            return Iterate(ahead, steps, variance=self.variance)
+        return found
+
+
+class Extrapolation(AdaptiveStep):
+    """Nesterov's momentum between epochs, once progress is slow. It restarts when an epoch ascends."""
+
+    _streak, _gain, _behind = 0, math.inf, np.empty(0)
+
+    def start_from(self, x: np.ndarray) -> np.ndarray:
+        if not self._streak:
+            return x
+        return self.oracle.problem.prox(x + self._streak / (self._streak + 3) * (x - self._behind), 0.0)
+
+    def after_descent(self, before: Evaluation, after: Evaluation) -> None:
+        super().after_descent(before, after)
+        gain = before.objective - after.objective
+        self._streak += bool(self._streak or gain > SLOW * self._gain)
+        self._gain, self._behind = gain, before.x
+
+    def after_ascent(self, before: Evaluation, after: Evaluation | None) -> Evaluation:
+        overshot, self._streak = self._streak > 1, 0  # the step itself has then served well
+        return before if overshot else super().after_ascent(before, after)

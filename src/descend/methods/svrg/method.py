@@ -12,25 +12,26 @@ Source: Johnson and Zhang (2013), NIPS 26. With a prox and importance sampling: 
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
+from descend import theory
 from descend.data.meter import Meter, spend
 from descend.methods.newton.curvature import cheapest_hessian
 from descend.methods.protocol import Iterate, Run
 from descend.methods.sgd.method import has_random_terms, sgd_instead
-from descend.methods.stochastic.compiled_loop import CompiledLoop
+from descend.methods.stochastic.compiled_loop import CompiledLoop, eager_batch_size, moves_every_column
 from descend.methods.stochastic.draws import Draws
-from descend.methods.stochastic.inner_loop import NO_AVERAGE, InnerLoop, NumPyLoop
+from descend.methods.stochastic.inner_loop import NO_AVERAGE, NUMPY_BATCHES, InnerLoop, NumPyLoop
 from descend.methods.stochastic.metrics import DiagonalMetric, Metric, column_rates
 from descend.methods.stochastic.oracle import StochasticOracle, oracle_for, require_smooth_sum
+from descend.methods.stochastic.step_rules import AdaptiveStep, StepRule
 from descend.methods.svrg import guarantees
-from descend.methods.svrg.epochs import SVRGEpochs
-from descend.methods.svrg.hessian_metric import HessianMetric
-from descend.methods.svrg.katyusha import CompiledKatyushaLoop, KatyushaLoop
-from descend.methods.svrg.settings import Settings, filled_in
+from descend.methods.svrg.epochs import Extrapolation, SVRGEpochs
+from descend.methods.svrg.hessian_metric import HESSIAN_BATCHES, HessianMetric, HessianStep, has_good_hessian
+from descend.methods.svrg.katyusha import AdaptiveMomentum, CompiledKatyushaLoop, KatyushaLoop, WithMomentum
 from descend.numerics.arguments import one_of, real, whole
 from descend.problems.problem import Problem
 
@@ -49,9 +50,9 @@ class SVRGLoop(NumPyLoop):
         assert snapshot is not None
         for t, step in enumerate(steps.tolist()):
             gradient = self.draw()
-            estimate = gradient(self.w) - gradient(snapshot.x) + snapshot.gradient
+            estimate = gradient(self.x) - gradient(snapshot.x) + snapshot.gradient
             self.record(estimate, averaging, t)
-            self.w = self.metric.prox_step(self.w, estimate, step)
+            self.x = self.metric.prox_step(self.x, estimate, step)
 
 
 @dataclass(frozen=True)
@@ -103,19 +104,22 @@ class SVRG:
         oracle = oracle_for(problem, run, batch_size=self.batch_size)
         self._require_suitable(oracle)
         if self.step == "auto" and has_random_terms(problem, x):
-            return sgd_instead(problem, x, run)
-        settings = filled_in(oracle, **asdict(self))
+            yield from sgd_instead(problem, x, run)
+            return
+        settings = self._filled_in(oracle)
+        loop = settings._inner_loop(oracle)
         if self.step == "theory":
-            settings = guarantees.by_theory(settings, oracle, keeps_inner=bool(self.inner))
-        run.method, run.promise = replace(self, **asdict(settings)), guarantees.promise(settings, oracle, x)
-        return self._epochs(settings, oracle, oracle.first_guess(x) if self.step == "auto" else x)
-
-    def _epochs(self, settings: Settings, oracle: StochasticOracle, x: np.ndarray) -> Iterator[Iterate]:
+            settings = guarantees.by_theory(settings, loop, keeps_inner=bool(self.inner))
+        run.method, run.promise = settings, guarantees.promise(settings, loop, x)
+        if self.step == "auto":
+            x = oracle.first_guess(x)
         with Meter().running():  # it is paid for after the history's first row
-            snapshot = oracle.problem.evaluate(x)
+            snapshot = problem.evaluate(x)
         yield oracle.epoch_end(snapshot, 0, math.inf)
         spend(1)
-        yield from SVRGEpochs(_inner_loop(settings, oracle), settings, snapshot).iterates()
+        if isinstance(loop, WithMomentum):
+            settings._set_momentum(loop, x)
+        yield from SVRGEpochs(settings._rule(loop), snapshot).iterates()
 
     def _require_suitable(self, oracle: StochasticOracle) -> None:
         require_smooth_sum(oracle, "SVRG")
@@ -128,17 +132,65 @@ class SVRG:
                 'precondition="hessian" needs a matrix that would outgrow the data: use "diagonal"'
             )
 
+    def _filled_in(self, oracle: StochasticOracle) -> "SVRG":
+        """What the user has left open: the fastest settings for the step "auto", and else the papers' own."""
+        auto, precondition = self.step == "auto", self.precondition or False
+        if oracle.linear and (precondition is True or (self.precondition is None and auto)):
+            large = not self.momentum and (precondition or not (self.batch_size or self.inner))
+            precondition = "hessian" if large and has_good_hessian(oracle.linear) else "diagonal"
+        if precondition == "hessian":
+            usual_batch, usual_sampling = math.ceil(oracle.terms / HESSIAN_BATCHES), "shuffle"
+        elif auto:
+            usual_batch = self._least_batch(oracle)
+            usual_sampling = "importance" if oracle.in_memory else "shuffle"
+        else:
+            usual_batch, usual_sampling = 1, "uniform"
+        usual_snapshot = "average" if self.step == "theory" else "last"
+        if self.momentum and not auto:
+            usual_snapshot = "loopless"
+        snapshot, sampling = self.snapshot or usual_snapshot, self.sampling or usual_sampling
+        batch_size = self.batch_size or (1 if self.inner else usual_batch)
+        passes = 1 if auto or precondition == "hessian" or snapshot == "loopless" else 2
+        inner = self.inner or math.ceil(passes * oracle.terms / batch_size)
+        return SVRG(self.step, inner, snapshot, batch_size, sampling, precondition, self.momentum)
 
-def _inner_loop(settings: Settings, oracle: StochasticOracle) -> InnerLoop:
-    metric, linear = Metric(oracle.problem), oracle.linear
-    if linear and settings.precondition == "hessian":
-        metric = HessianMetric(linear, oracle.run)
-    elif linear and settings.precondition:
-        metric = DiagonalMetric(linear, column_rates(linear))
-    draws = Draws(oracle.terms, oracle.run.rng, shuffle=settings.sampling == "shuffle")
-    if oracle.in_memory and settings.sampling == "importance":
-        draws.weigh(oracle.in_memory.sizes(metric.column_scaling()))
-    if oracle.compiled and settings.compiles(oracle):
-        compiled = CompiledKatyushaLoop if settings.momentum else CompiledLoop
-        return compiled(oracle.compiled, draws, settings.batch_size, metric)
-    return (KatyushaLoop if settings.momentum else SVRGLoop)(oracle, draws, settings.batch_size, metric)
+    def _least_batch(self, oracle: StochasticOracle) -> int:
+        """The fewest terms that outweigh what a step costs anyway."""
+        if not (rows := oracle.compiled):
+            return math.ceil(oracle.terms / NUMPY_BATCHES)
+        return eager_batch_size(rows) if self.momentum or moves_every_column(rows) else 1
+
+    def _inner_loop(self, oracle: StochasticOracle) -> InnerLoop:
+        metric, linear, batch_size = Metric(oracle.problem), oracle.linear, self.batch_size or 1
+        if linear and self.precondition == "hessian":
+            metric = HessianMetric(linear, oracle.run)
+        elif linear and self.precondition:
+            metric = DiagonalMetric(linear, column_rates(linear))
+        draws = Draws(oracle.terms, oracle.run.rng, shuffle=self.sampling == "shuffle")
+        if self.sampling == "importance" and (rows := oracle.in_memory):
+            draws.weigh(rows.sizes(metric.column_scaling()))
+        if oracle.compiled and self.precondition != "hessian":
+            compiled = CompiledKatyushaLoop if self.momentum else CompiledLoop
+            return compiled(oracle.compiled, draws, batch_size, metric)
+        return (KatyushaLoop if self.momentum else SVRGLoop)(oracle, draws, batch_size, metric)
+
+    def _set_momentum(self, loop: WithMomentum, x: np.ndarray) -> None:
+        """Under a plain fixed step it is Katyusha's, which the modulus of strong convexity asks for."""
+        loop.drop_momentum(x)
+        if self.step != "auto" and not self.precondition and (modulus := loop.oracle.likely_modulus):
+            given: Any = {
+                "strong_convexity": modulus,
+                "step": self.step,
+                "probability": 1 / (self.inner or 1),
+            }
+            loop.modulus, loop.theta1 = modulus, theory.katyusha_momentum(**given)
+
+    def _rule(self, loop: InnerLoop) -> StepRule:
+        if self.step != "auto":
+            return StepRule(loop)
+        importance = self.sampling == "importance"
+        if self.momentum:
+            return AdaptiveMomentum(loop, importance)
+        if self.precondition == "hessian":
+            return HessianStep(loop, importance)
+        return (Extrapolation if self.snapshot == "last" else AdaptiveStep)(loop, importance)

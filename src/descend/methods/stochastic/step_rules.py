@@ -1,10 +1,5 @@
-"""The step that SVRG and SAGA find by themselves: a scale, over the terms' smoothness near the last snapshot.
+"""What SVRG and SAGA decide between their epochs: the step, and whether to keep the result."""
 
-The scale follows the ratio of an epoch's actual to its predicted decrease, as a trust region's radius does.
-An epoch that ascends is taken back.
-"""
-
-import contextlib
 import math
 
 import numpy as np
@@ -13,7 +8,6 @@ from descend.methods.stochastic.inner_loop import InnerLoop
 from descend.methods.stochastic.oracle import RowOracle
 from descend.numerics.rounding import EPSILON, OBJECTIVE_NOISE
 from descend.objective import Evaluation
-from descend.problems.problem import NotFinite
 
 FIRST_SCALE = 0.35  # about the 1/3 of SAGA's and Katyusha's theorems
 # Pairs of that ratio's lower limit and the factor on the scale. An exact solve has the ratio 1/2,
@@ -30,20 +24,45 @@ PROBES = 8  # batches whose smoothness is measured, where nothing tells it
 PROBE_LENGTH = 1e-6  # of a point's size: local, yet far above rounding
 
 
-class StepControl:
-    """With `importance`, it also draws rows in proportion to their smoothness near each snapshot."""
+class StepRule:
+    adapts = False  # an epoch may be taken back
+    exhausted = False  # even the shortest steps fail to descend
+
+    def __init__(self, loop: InnerLoop) -> None:
+        self.loop, self.oracle = loop, loop.oracle
+
+    def step(self, snapshot: Evaluation) -> float:
+        """For the epoch that starts there. The papers keep the method's own throughout."""
+        return float(self.oracle.run.method.step)
+
+    def start_from(self, x: np.ndarray) -> np.ndarray:
+        """Where an epoch starts, after one that has ended at x."""
+        return x
+
+    def next_snapshot(self, before: Evaluation, after: Evaluation | None) -> Evaluation:
+        """`after` is the epoch's result, or None if its gradients were not finite."""
+        assert after is not None
+        return after
+
+
+class AdaptiveStep(StepRule):
+    """A scale, over the terms' smoothness near the snapshot. An epoch that ascends is taken back.
+
+    The scale follows the ratio of an epoch's actual to its predicted decrease, as a trust region's radius
+    does. With `importance`, rows are drawn in proportion to their smoothness near each snapshot.
+    """
+
+    adapts, scale = True, FIRST_SCALE
 
     def __init__(self, loop: InnerLoop, importance: bool) -> None:
-        self.loop, self.oracle, self.importance = loop, loop.oracle, importance
-        self.scale, self.smoothness = FIRST_SCALE, 0.0
+        super().__init__(loop)
+        self.importance, self.smoothness = importance, 0.0
 
     @property
-    def exhausted(self) -> bool:
-        """Whether even the shortest steps fail to descend."""
+    def exhausted(self) -> bool:  # type: ignore[override]
         return self.scale < SMALLEST_SCALE
 
     def step(self, snapshot: Evaluation) -> float:
-        """For the epoch that starts there."""
         if rows := self.oracle.in_memory:
             self.smoothness = self._local_smoothness(rows, snapshot)
         elif not self.smoothness:  # a declared constant is for the worst term anywhere, and may be far larger
@@ -64,14 +83,19 @@ class StepControl:
         # A batch divides the noise by its size, but not the objective's own curvature, which is unknown.
         return max(largest / loop.batch_size, average / math.sqrt(loop.batch_size)) + float(ridge)
 
-    @staticmethod
-    def descended(before: Evaluation, after: Evaluation) -> bool:
-        return after.objective <= before.objective + OBJECTIVE_NOISE * abs(before.objective)
+    def next_snapshot(self, before: Evaluation, after: Evaluation | None) -> Evaluation:
+        if after is None or not after.objective <= before.objective + OBJECTIVE_NOISE * abs(before.objective):
+            return self.after_ascent(before, after)
+        self.after_descent(before, after)
+        return after
 
-    def shorten(self, before: Evaluation, after: Evaluation | None) -> None:
-        """After an epoch that ascended, or whose gradients were not finite."""
-        mild = after is not None and not _blew_up(before, after.objective)
+    def after_descent(self, before: Evaluation, after: Evaluation) -> None:
+        self.scale *= self.growth(before, after)
+
+    def after_ascent(self, before: Evaluation, after: Evaluation | None) -> Evaluation:
+        mild = after is not None and not blew_up(before, after.objective)
         self.scale *= AFTER_ASCENT if mild else AFTER_BLOW_UP
+        return before
 
     def growth(self, before: Evaluation, after: Evaluation) -> float:
         """The factor on the scale after an epoch that descended."""
@@ -83,20 +107,8 @@ class StepControl:
         return next((factor for least, factor in GROWTH if gain > least * predicted), 1.0)
 
 
-def _blew_up(before: Evaluation, objective: float) -> bool:
+def blew_up(before: Evaluation, objective: float) -> bool:
     return not objective - before.objective < abs(before.objective)
-
-
-def unless_blown_up(loop: InnerLoop, before: Evaluation) -> np.ndarray:
-    """The loop's point or, if that has blown up, the start of its epoch.
-
-    A run that ends within an epoch which would have been taken back has not diverged.
-    """
-    x = loop.x
-    with loop.oracle.run.monitoring(), contextlib.suppress(NotFinite):
-        if np.isfinite(x).all() and not _blew_up(before, loop.oracle.problem.value(x)):
-            return x
-    return before.x
 
 
 def _probed_smoothness(loop: InnerLoop, x: np.ndarray) -> float:
