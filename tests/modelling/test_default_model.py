@@ -13,7 +13,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.linear_model import Ridge
 
 import descend
-from descend.modelling.baselines import with_baselines
+from descend.modelling.checkpoint import with_baselines
 from descend.modelling.design.categories import FEW_LEVELS
 from descend.modelling.options import Asked, Setup
 from descend.modelling.setting_up import read_training

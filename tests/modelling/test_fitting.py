@@ -20,7 +20,7 @@ from descend.cli.app import app
 from descend.cli.fit import fit as command
 from descend.files.examples import Examples, Places
 from descend.modelling import fitting
-from descend.modelling.keywords import KEYWORDS
+from descend.modelling.api import KEYWORDS
 from descend.solve import dispersion, reml
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -311,3 +311,12 @@ def test_a_separated_level_leaves_the_others_their_intervals_and_their_test():
     with pytest.warns(UserWarning, match="no interval for 3 rows"):
         low, _ = model.predict_interval(frame)
     assert (np.isnan(low) == (frame.area == "rare")).all()
+
+
+def test_a_libsvm_file_with_no_penalty_has_errors_too(tmp_path):
+    frame = table("squared")
+    lines = (f"{row.y} 1:{row.age} 2:{row.w}\n" for row in frame.itertuples())
+    (tmp_path / "rows.svm").write_text("".join(lines))
+    found = descend.fit(tmp_path / "rows.svm", l2=0).summary().to_dict()
+    expected = sm.OLS(frame.y, sm.add_constant(frame[["age", "w"]])).fit()
+    np.testing.assert_allclose(found["std_error"], expected.bse, rtol=1e-6)

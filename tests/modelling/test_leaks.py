@@ -9,7 +9,7 @@ from sklearn import datasets
 
 import descend
 from descend.files.tables.frames import with_target
-from descend.modelling.keywords import parsed
+from descend.modelling.api import parsed
 from descend.modelling.leaks import without_origin
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -145,3 +145,8 @@ def test_small_examples_rare_classes_and_growth_with_time_are_no_leaks():
     assert outcome(wide, np.arange(40) < 2) == []
     years = {"year": np.arange(1950, 2020), "rain": rng.random(70)}
     assert outcome(years, rng.random(70).cumsum()) == []
+
+
+def test_targets_given_as_values_may_follow_a_cluster():
+    frame = houses()
+    assert outcome(frame, frame.town.str.upper().rename(None), cluster="town") == []

@@ -2,8 +2,8 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,17 +14,17 @@ from descend.certificate.dependence import ColumnBasis
 from descend.certificate.levels import alike, multigraph, rounding_sizes
 from descend.certificate.separation import ALIASED
 from descend.data.categories import among, widest_first
-from descend.data.column_blocks import Codes, ColumnBlocks
+from descend.data.column_blocks import ColumnBlocks
 from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.wording import counted, listing
 from descend.linalg.costs import schur_plan
 from descend.linalg.schur import Elimination, LevelSplit
 from descend.losses.loss_term import LossTerm
-from descend.modelling.design.table import TableDesign
 from descend.modelling.estimability import ordered_factor
-from descend.modelling.inference.terms import absorbed_spans
+from descend.modelling.learning import Learnt
 from descend.modelling.predictor import Design
+from descend.modelling.splitting import clusters_of
 from descend.modelling.strengths import marked_names
 from descend.numerics.rounding import OBJECTIVE_NOISE
 from descend.problems.linear import LinearProblem
@@ -38,153 +38,49 @@ ROUGH = 1e-3  # the accuracy of a first solve, which mostly shows that no term i
 FIRST_LOOK = 20_000  # rows, which mostly show that an effect is not nested
 
 
+# Changes x in place, so that the margins of some rows go so much further towards their limits.
+Move = Callable[[np.ndarray, np.ndarray], None]
+
+
 class _Effect(NamedTuple):
     column: str
     features: slice
-    codes: np.ndarray  # of the rows that are kept
+    codes: np.ndarray
 
     @property
     def levels(self) -> int:
         return self.features.stop - self.features.start
 
+    def take(self, rows: np.ndarray | slice) -> "_Effect":
+        return self._replace(codes=self.codes[rows])
 
-class _LeftOut(NamedTuple):
-    """Rows whose targets are at a limit, and whose margins can go there without moving any later step's.
 
-    That takes moving some levels of one effect, or raising a group of the first effect's levels while
-    lowering the same group of the second's.
-    """
+class LeftOut(NamedTuple):
+    """Rows whose targets are at a limit, and whose margins can go there without moving any later step's."""
 
-    effects: list[_Effect]  # with these rows' codes
+    effects: list[_Effect]  # one or two, with these rows' codes
     signs: np.ndarray
     X: ColumnBlocks
-    groups: list[np.ndarray]  # of each effect's levels
-
-    def move(self, x: np.ndarray) -> None:
-        """As little as makes these rows certain."""
-        lacking = CERTAIN - self.signs * (self.X @ x[:-1])
-        first, *second = (group[own.codes] for group, own in zip(self.groups, self.effects, strict=True))
-        shifts = np.zeros(max(group.max() for group in self.groups) + 1)
-        if not second:
-            np.maximum.at(shifts, first, lacking)
-            x[self.effects[0].features] += self.signs[0] * shifts
-            return
-        higher, lower = np.where(self.signs > 0, [first, *second], [*second, first])
-        # The groups' graph has no cycle, so these longest paths end.
-        while (shifts[higher] < shifts[lower] + lacking).any():
-            np.maximum.at(shifts, higher, shifts[lower] + lacking)
-        shifts -= shifts[np.bincount(self.groups[0]).argmax()]
-        for own, group, sign in zip(self.effects, self.groups, (1, -1), strict=True):
-            x[own.features] += sign * shifts[group]
+    move: Move
 
 
+@dataclass(frozen=True)
 class Absorption:
-    """It keeps these `rows`, or else all. `examine` then finds the `dropped` features, and `parameters`."""
+    """Of a design without fixed effects, it marks nothing and counts 0."""
 
-    def __init__(self, design: TableDesign, data: Examples, loss: LossTerm) -> None:
-        spans = absorbed_spans(design)
-        blocks = {columns.start: block for columns, block in data.X.placed()}
-        self.design, self.effects = (
-            design,
-            [_Effect(name, own, blocks[own.start].codes) for name, own in spans.items()],
-        )
-        self.effects.sort(key=lambda own: -own.levels)
-        self.features = design.features_of(spans)
-        self.swallowed, self.dropped = np.zeros((2, design.features), bool)
-        self.left_out: list[_LeftOut] = []
-        self.rows: np.ndarray | None = None
-        if loss.link != "identity" or loss.classifies:
-            self.rows = self._leave_out(data, loss)
-
-    def _leave_out(self, data: Examples, loss: LossTerm) -> np.ndarray:
-        """Until all effects are finite, as far as each alone and the widest two together can tell."""
-        rows = np.arange(len(data.y))
-        # The way in which each row's loss falls for ever, or 0.
-        signs = 1 * ((data.y == 1) & (loss.link != "log")) - (data.y == 0)
-        has_weight = np.full(len(rows), True) if data.weights is None else data.weights > 0
-        singles = [[k] for k in range(len(self.effects))]
-        turns, idle = singles + [[0, 1]] * (len(singles) > 1), 0
-        for turn in itertools.cycle(turns):
-            effects, own_signs = [self.effects[k] for k in turn], signs[rows]
-            if idle == len(turns) or not own_signs.any():
-                break
-            find = _at_one_limit if len(turn) == 1 else _between_groups
-            groups, found = find(effects, own_signs, has_weight[rows])
-            idle += 1
-            for sign in (-1, 1) if len(turn) == 1 else (0,):
-                if len(lost := np.flatnonzero(found & (own_signs != -sign if sign else True))):
-                    coded = [own._replace(codes=own.codes[lost]) for own in effects]
-                    self.left_out.append(_LeftOut(coded, own_signs[lost], data.X[rows[lost]], groups))
-            if found.any():
-                self.effects = [own._replace(codes=own.codes[~found]) for own in self.effects]
-                rows, idle = rows[~found], 0
-        if not has_weight[rows].any():
-            raise ValueError(
-                f"{flag('absorb')}: the effects alone fit every outcome, and leave no row to fit"
-            )
-        return rows
-
-    def examine(self, problem: LinearProblem, free: np.ndarray, clusters: Sequence[np.ndarray]) -> None:
-        """`problem` has the kept rows, and no penalty."""
-        whole = problem.local_data.whole
-        self._counted = slice(None) if whole.all_weighted else whole.weights > 0
-        self._occurs = problem.data.means > 0
-        self._find_repeats(problem.presolved, free)
-        self.nested_parameters = self._nested_parameters(clusters)
-        self.effects = [own._replace(codes=np.empty(0)) for own in self.effects]  # to spare memory
-
-    def _find_repeats(self, problem: LinearProblem, free: np.ndarray) -> None:
-        """The effects' rank, and the `free` features that they and earlier ones repeat."""
-        columns = np.flatnonzero(free | self.features)
-        if len(columns) < len(free):
-            problem = problem.on_columns(columns)
-        effects, data = self.effects, problem.local_data
-        if not (plan := schur_plan(problem, among(widest_first(own.features for own in effects), columns))):
-            self.parameters = self._rank(effects)
-            return
-        split = LevelSplit.of(data, plan, problem.intercept)
-        weights, no_ridge = data.whole.weights, np.zeros(problem.shape)
-        is_term = ~np.append(self.features[columns], True)[split.border]
-        # Least squares will need the exact elimination anyway.
-        may_be_rough = len(plan) == len(effects) > 1 and not problem.loss.quadratic
-        if may_be_rough and _clearly_independent(split.eliminated(weights, no_ridge, ROUGH), is_term):
-            self.parameters = self._rank(effects)
-            return
-        own = split.eliminated(weights, no_ridge)
-        sizes = rounding_sizes(own, data.rows)
-        basis = ColumnBasis(own.complement, np.flatnonzero(~is_term), sizes)
-        self.parameters = self._rank(effects[: len(plan)]) + len(basis.kept)
-
-        crossed, units = own.complement[is_term], basis.units[is_term] / SWALLOWED**0.5
-        gram = (crossed[:, is_term] - basis.solve(crossed) @ crossed.T) * units * units[:, None]
-        terms = columns[split.border[is_term]]
-        self.swallowed[terms] = gram.diagonal() <= ALIASED
-        self.dropped[terms] = ordered_factor(gram).diagonal() == 0
-
-    def _rank(self, effects: Sequence[_Effect]) -> int:
-        """Of their columns. Beyond two effects it may be too high, which widens intervals a little.
-
-        Each loses a level for each connected component of its graph with an earlier one.
-        """
-        codes = [own.codes[self._counted] for own in effects]
-        levels = sum(np.count_nonzero(self._occurs[own.features]) for own in effects)
-        repeats = (max(_components(earlier, codes[k]) for earlier in codes[:k]) for k in range(1, len(codes)))
-        return int(levels - sum(repeats))
-
-    def _nested_parameters(self, keys: Sequence[np.ndarray]) -> int:
-        """Of the effects whose levels each lie in one cluster, beside the constant. They cost no freedom."""
-        nested = self.effects
-        for rows in (slice(FIRST_LOOK), slice(None)):
-            pairs = [key[self._counted][rows] for key in keys]
-            nested = [
-                own for own in nested if any(alike(own.codes[self._counted][rows], key) for key in pairs)
-            ]
-        return max(min(self._rank(nested), self.parameters) - 1, 0)
+    design: Design
+    left_out: Sequence[LeftOut]
+    swallowed: np.ndarray  # marks the free features that the effects repeat
+    dropped: np.ndarray  # and also those that they repeat together with earlier features
+    parameters: int = 0
+    nested_parameters: int = 0  # of the effects that lie within clusters
 
     def completed(self, problem: LinearProblem, result: Result) -> Result:
         """With each effect centred, and the levels that were left out as good as infinite."""
+        if not self.parameters:
+            return result
         x = result.x.copy()
-        for _, features, _ in self.effects:
+        for features in (own for term, own in self.design.spans if term.absorbed):
             shares = problem.data.means[features]
             mean = shares @ x[features]
             x[features] = np.where(shares > 0, x[features] - mean, 0.0)
@@ -194,7 +90,7 @@ class Absorption:
             if problem.value(zeroed) <= result.objective + OBJECTIVE_NOISE * abs(result.objective):
                 x = zeroed
         for step in reversed(self.left_out):
-            step.move(x)
+            step.move(x, CERTAIN - step.signs * (step.X @ x[:-1]))
         return replace(result, x=x, **problem.model(x))
 
     def notes(self) -> Iterator[str]:
@@ -218,6 +114,136 @@ class Absorption:
                 yield f"held at 0, as the absorbed effects {reason}: {names}"
 
 
+def _effects(design: Design, X: ColumnBlocks) -> list[_Effect]:
+    """The widest first."""
+    blocks = {columns.start: block for columns, block in X.placed()}
+    effects = [
+        _Effect(term.name, own, blocks[own.start].codes) for term, own in design.spans if term.absorbed
+    ]
+    return sorted(effects, key=lambda own: -own.levels)
+
+
+def finite_rows(design: Design, data: Examples, loss: LossTerm) -> tuple[np.ndarray, list[LeftOut]]:
+    """Those on which all effects are finite, as far as each alone and the widest two together can tell."""
+    effects, rows, left_out = _effects(design, data.X), np.arange(len(data.y)), []
+    # The way in which each row's loss falls for ever, or 0.
+    signs = 1 * ((data.y == 1) & (loss.link != "log")) - (data.y == 0)
+    has_weight = np.full(len(rows), True) if data.weights is None else data.weights > 0
+    turns, idle = [(_at_one_limit, slice(k, k + 1)) for k in range(len(effects))], 0
+    if len(effects) > 1:
+        turns.append((_between_groups, slice(2)))
+    for find, turn in itertools.cycle(turns):
+        if idle == len(turns) or not signs.any():
+            break
+        found, move = find(effects[turn], signs, has_weight)
+        idle += 1
+        if found.any():
+            lost = [own.take(found) for own in effects[turn]]
+            left_out.append(LeftOut(lost, signs[found], data.X[rows[found]], move))
+            effects, idle = [own.take(~found) for own in effects], 0
+            rows, signs, has_weight = rows[~found], signs[~found], has_weight[~found]
+    if not has_weight.any():
+        raise ValueError(f"{flag('absorb')}: the effects alone fit every outcome, and leave no row to fit")
+    return rows, left_out
+
+
+def _at_one_limit(
+    effects: list[_Effect], signs: np.ndarray, has_weight: np.ndarray
+) -> tuple[np.ndarray, Move]:
+    """The rows of the levels whose targets are all at the same limit."""
+    features, codes, levels = effects[0].features, effects[0].codes, effects[0].levels
+    totals, counts = (np.bincount(codes, own, levels) for own in (signs * has_weight, has_weight))
+    found = (np.abs(totals) == counts)[codes] & has_weight
+    lost = codes[found]
+
+    def move(x: np.ndarray, lacking: np.ndarray) -> None:
+        shifts = np.zeros(levels)
+        np.maximum.at(shifts, lost, lacking)
+        x[features] += np.sign(totals) * shifts
+
+    return found, move
+
+
+def _between_groups(
+    effects: list[_Effect], signs: np.ndarray, has_weight: np.ndarray
+) -> tuple[np.ndarray, Move]:
+    """The rows between the strongly connected components of two effects' levels.
+
+    A row leads from its first level to its second if it resists a rise, and back if it resists a fall.
+    Only within a component are the effects finite, as in the Rasch model (Fischer, 1981).
+    """
+    (raised, lowered), border = (own.features for own in effects), effects[0].levels
+    first, second = effects[0].codes, effects[1].codes + np.intp(border)
+    there, back = (signs <= 0) & has_weight, (signs >= 0) & has_weight
+    starts, ends = np.append(first[there], second[back]), np.append(second[there], first[back])
+    side = border + effects[1].levels
+    graph = sp.csr_array((np.ones(len(starts)), (starts, ends)), (side, side))
+    count, groups = connected_components(graph, connection="strong")
+    found = (groups[first] != groups[second]) & has_weight
+    pairs = np.array([groups[first[found]], groups[second[found]]])
+    higher, lower = np.where(signs[found] > 0, pairs, pairs[::-1])
+
+    def move(x: np.ndarray, lacking: np.ndarray) -> None:
+        """A group's levels of the first effect rise as far as those of the second fall."""
+        shifts = np.zeros(count)
+        # The groups' graph has no cycle, so these longest paths end.
+        while (shifts[higher] < shifts[lower] + lacking).any():
+            np.maximum.at(shifts, higher, shifts[lower] + lacking)
+        shifts -= shifts[np.bincount(groups[:border]).argmax()]
+        x[raised] += shifts[groups[:border]]
+        x[lowered] -= shifts[groups[border:]]
+
+    return found, move
+
+
+def examined(
+    problem: LinearProblem, learnt: Learnt, free: np.ndarray, left_out: Sequence[LeftOut]
+) -> Absorption:
+    """`problem` has no penalty yet. `free` marks the features that will get none, as the effects' do."""
+    design, data = learnt.design, learnt.data
+    swallowed, dropped = np.zeros((2, design.features), bool)
+    if not design.absorbed.any():
+        return Absorption(design, left_out, swallowed, dropped)
+    weighted = slice(None) if data.weights is None else data.weights > 0
+    effects = [own.take(weighted) for own in _effects(design, data.X)]
+    parameters, terms, gram = _beside_effects(
+        problem.presolved, effects, np.flatnonzero(free), design.absorbed
+    )
+    swallowed[terms] = gram.diagonal() <= ALIASED
+    dropped[terms] = ordered_factor(gram).diagonal() == 0
+
+    # An effect whose levels each lie in one cluster costs no freedom, beside the constant.
+    keys = [own[weighted] for own in clusters_of(learnt.keys)]
+    for rows in (slice(FIRST_LOOK), slice(None)):
+        effects = [own for own in effects if any(alike(own.codes[rows], key[rows]) for key in keys)]
+    return Absorption(
+        design, left_out, swallowed, dropped, parameters, max(min(_rank(effects), parameters) - 1, 0)
+    )
+
+
+def _beside_effects(
+    problem: LinearProblem, effects: list[_Effect], columns: np.ndarray, absorbed: np.ndarray
+) -> tuple[int, np.ndarray, np.ndarray]:
+    """The effects' rank; the other `columns` that may be repeats; and what is left of their Gram matrix."""
+    if len(columns) < len(absorbed):
+        problem = problem.on_columns(columns)
+    data, no_terms = problem.local_data, (np.empty(0, int), np.empty((0, 0)))
+    if not (plan := schur_plan(problem, among(widest_first(own.features for own in effects), columns))):
+        return _rank(effects), *no_terms
+    split = LevelSplit.of(data, plan, problem.intercept)
+    weights, no_ridge = data.whole.weights, np.zeros(problem.shape)
+    is_term = ~np.append(absorbed[columns], True)[split.border]
+    # Least squares will need the exact elimination anyway.
+    may_be_rough = len(plan) == len(effects) > 1 and not problem.loss.quadratic
+    if may_be_rough and _clearly_independent(split.eliminated(weights, no_ridge, ROUGH), is_term):
+        return _rank(effects), *no_terms
+    own = split.eliminated(weights, no_ridge)
+    basis = ColumnBasis(own.complement, np.flatnonzero(~is_term), rounding_sizes(own, data.rows))
+    crossed, units = own.complement[is_term], basis.units[is_term] / SWALLOWED**0.5
+    gram = (crossed[:, is_term] - basis.solve(crossed) @ crossed.T) * units * units[:, None]
+    return _rank(effects[: len(plan)]) + len(basis.kept), columns[split.border[is_term]], gram
+
+
 def _clearly_independent(rough: Elimination, is_term: np.ndarray) -> bool:
     """By Cauchy-Schwarz, a solve leaves at most about its accuracy of a swallowed term's square."""
     units = np.maximum(rough.sizes[is_term], 1e-300) ** -0.5
@@ -225,40 +251,15 @@ def _clearly_independent(rough: Elimination, is_term: np.ndarray) -> bool:
     return bool((np.linalg.eigvalsh(gram) > 10 * ROUGH).all())
 
 
-def _at_one_limit(
-    effects: list[_Effect], signs: np.ndarray, has_weight: np.ndarray
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each level as a group, and the rows of those whose targets are all at the same limit."""
-    codes, levels = effects[0].codes, effects[0].levels
-    totals, counts = (np.bincount(codes, own, levels) for own in (signs * has_weight, has_weight))
-    return [np.arange(levels)], (np.abs(totals) == counts)[codes] & has_weight
+def _rank(effects: Sequence[_Effect]) -> int:
+    """Of their columns. Beyond two effects it may be too high, which widens intervals a little.
 
-
-def _between_groups(
-    effects: list[_Effect], signs: np.ndarray, has_weight: np.ndarray
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """The strongly connected components of two effects' levels, and the rows between them.
-
-    A row leads from its first level to its second if it resists a rise, and back if it resists a fall.
-    Only within a component are the effects finite, as in the Rasch model (Fischer, 1981).
+    Each loses a level for each connected component of its graph with an earlier one.
     """
-    first, second = effects[0].codes, effects[1].codes + np.intp(effects[0].levels)
-    there, back = (signs <= 0) & has_weight, (signs >= 0) & has_weight
-    starts, ends = np.append(first[there], second[back]), np.append(second[there], first[back])
-    side = effects[0].levels + effects[1].levels
-    graph = sp.csr_array((np.ones(len(starts)), (starts, ends)), (side, side))
-    labels = connected_components(graph, connection="strong")[1]
-    return np.split(labels, [effects[0].levels]), (labels[first] != labels[second]) & has_weight
-
-
-def with_codes(X: np.ndarray | ColumnBlocks, design: Design) -> ColumnBlocks:
-    """As `Absorption` takes it. A narrow table's matrix comes dense."""
-    if isinstance(X, ColumnBlocks):
-        return X
-    parts = np.hsplit(X, [end for own in absorbed_spans(design).values() for end in (own.start, own.stop)])
-    return ColumnBlocks(
-        [Codes(own.argmax(axis=1), own.shape[1]) if k % 2 else own for k, own in enumerate(parts)]
-    )
+    codes = [own.codes for own in effects]
+    levels = sum(np.count_nonzero(np.bincount(own)) for own in codes)
+    repeats = (max(_components(earlier, codes[k]) for earlier in codes[:k]) for k in range(1, len(codes)))
+    return int(levels - sum(repeats))
 
 
 def _components(first: np.ndarray, second: np.ndarray) -> int:

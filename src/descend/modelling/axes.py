@@ -13,7 +13,6 @@ from descend.files.tables.column import Column
 from descend.files.tables.spelling import DATE, value_text
 from descend.files.tables.table import Table
 from descend.files.wording import label_text, listing, natural_key
-from descend.modelling.design.absorbed import Absorbed
 from descend.modelling.design.bins import Bins
 from descend.modelling.design.categories import Categories, positions_among
 from descend.modelling.design.matrix import expanded, feature_matrix
@@ -71,8 +70,7 @@ def position_of(model: Predictor, column: Any, pairs: bool = False) -> int:
     design = model.preparation
     if not isinstance(design, TableDesign):
         raise ValueError("a model of a LIBSVM file has no named columns; its summary has each feature")
-    names = [encoder.column for encoder in design.encoders]
-    names += map(":".join, design.interactions) if pairs else []
+    names = [term.name for term in (design.terms if pairs else design.encoders)]
     name = str(column)
     if isinstance(column, int | np.integer) and not design.has_header and 0 <= column < len(design.columns):
         name = design.columns[column]  # as `fit` takes a frame's labels 0, 1 and so on
@@ -88,13 +86,13 @@ def position_of(model: Predictor, column: Any, pairs: bool = False) -> int:
 
 
 def axis_of(model: Predictor, column: Any, at: Iterable[Any] | None) -> Axis:
-    position, design = position_of(model, column), model.preparation
-    assert isinstance(design, TableDesign)
-    encoder = design.encoders[position]
+    position = position_of(model, column)
+    encoder, features = model.preparation.spans[position]
+    assert isinstance(encoder, Encoder)
     # Of the encoder's features, and then of all rows.
     totals = np.full(encoder.features + 1, np.nan)
     if model.totals is not None:
-        totals = np.append(model.totals[slice(*design.starts[position : position + 2])], model.totals[-1])
+        totals = np.append(model.totals[features], model.totals[-1])
     at = at.ravel() if isinstance(at, np.ndarray) else at
     given = None if at is None else list(at) if isinstance(at, Iterable) and not isinstance(at, str) else [at]
     if isinstance(encoder, Numeric | Spline):
@@ -115,9 +113,7 @@ def _of_categories(encoder: Categories, at: list[Any] | None, totals: np.ndarray
     cells = Column(np.full(len(known), np.nan), texts=known, codes=np.arange(len(known)))
     names = [level or MISSING_NAME for level in known]
     weights = _level_weights(encoder, cells, totals)
-    typical = (
-        "the average level" if isinstance(encoder, Absorbed) else "a typical level" if intercept else "0"
-    )
+    typical = "the average level" if encoder.absorbed else "a typical level" if intercept else "0"
     axis = Axis(encoder, names, cells, weights, np.zeros(encoder.features), typical)
     reference = encoder.baseline if encoder.reference is None else encoder.reference
     if reference is not None:

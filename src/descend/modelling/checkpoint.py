@@ -13,8 +13,13 @@ import numpy as np
 from descend.files.archive import HEADER, decode_array, read_members, write_archive
 from descend.files.flags import flag
 from descend.files.parts import part_files
-from descend.modelling.baselines import with_baselines
+from descend.files.tables.spelling import category_key
+from descend.modelling.design.bins import Bins
+from descend.modelling.design.categories import Categories
+from descend.modelling.design.table import TableDesign
+from descend.modelling.design.term import CONSTANT, Encoder, Entries
 from descend.modelling.options import KINDS, Notify, Setup
+from descend.modelling.predictor import Design
 from descend.modelling.training import Training
 from descend.solve.history import Row
 
@@ -64,9 +69,7 @@ class Checkpoint:
         """The saved point. The next fit of a run has a larger penalty, and the same start."""
         self.least, problem = math.inf, training.problem
         if self.x is not None and self.x.shape != problem.shape and training.shrinkage:
-            self.x = with_baselines(
-                self.x, training.shrinkage.design, training.shrinkage.exempt, problem.intercept
-            )
+            self.x = with_baselines(self.x, training.design, training.shrinkage.exempt, problem.intercept)
         if self.x is not None and self.x.shape != problem.shape:
             # The data and the options are the same, so an earlier release made other features of them.
             notify(f"starting anew: the point in {self.path} is for other features than this data now gives")
@@ -115,3 +118,34 @@ def _digest(data: Path) -> str:
         with open(path, "rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
+
+
+def with_baselines(x: np.ndarray, design: Design, exempt: np.ndarray, has_intercept: bool) -> np.ndarray:
+    """A point of format 1's default model, where only `exempt` columns had a baseline, for this design.
+
+    With an intercept it has the same margins. A point that fits no such model is returned as it is.
+    """
+    if (
+        not isinstance(design, TableDesign)
+        or design.contrast
+        or any(term.is_smoothed for term in design.terms)
+    ):
+        return x
+    had_baseline = {term.name: exempt[own.start] for term, own in design.spans}
+    change = design.change_of_basis(lambda encoder: _every_level(encoder, had_baseline[encoder.name]))
+    change = change if has_intercept else change[:-1, :-1]
+    return (change @ x.T).T if x.shape[-1] == change.shape[1] else x
+
+
+def _every_level(encoder: Encoder, had_baseline: bool) -> Entries:
+    """Each column says what one level's indicator is. The baseline's is 1 less all the others."""
+    features, ones, place = np.arange(encoder.features), np.ones(encoder.features), None
+    if isinstance(encoder, Categories) and encoder.baseline is not None:
+        keys = [category_key(level, encoder.match_case) for level in encoder.known]
+        place = sorted(keys, key=lambda key: (not key, key)).index(keys[-1])
+    elif isinstance(encoder, Bins) and encoder.has_baseline:
+        place = 0
+    if place is None or had_baseline:
+        return Entries(ones, features, features)
+    columns = np.append(features + (features >= place), np.full(encoder.features + 1, place))
+    return Entries(np.r_[ones, -ones, 1.0], np.r_[features, features, CONSTANT], columns)

@@ -11,9 +11,7 @@ from descend.files.tables.spelling import DATE
 from descend.files.wording import printable
 from descend.modelling.axes import Axis, axis_of
 from descend.modelling.design.interactions import Interaction
-from descend.modelling.design.table import TableDesign
 from descend.modelling.inference.covariance import Covariance, critical_value
-from descend.modelling.inference.terms import why_no_errors
 from descend.modelling.predictor import Predictor
 from descend.modelling.summary import aligned, figure, ratio
 from descend.report.charts import Chart
@@ -144,12 +142,11 @@ def effects_of(
 ) -> Effects:
     """Each column that it interacts with is held at its own baseline."""
     axis, design = axis_of(model, column, at), model.preparation
-    assert isinstance(design, TableDesign)
     parts, remarks = [], [f"measured from {axis.baseline_name}"]
     for term in design.terms:
         if term is axis.encoder:
             parts.append(axis.changes(axis.encoder))
-        elif isinstance(term, Interaction) and axis.encoder.column in (term.first.column, term.second.column):
+        elif isinstance(term, Interaction) and axis.encoder.column in term.columns:
             is_first = term.first.column == axis.encoder.column
             own, other = (term.first, term.second) if is_first else (term.second, term.first)
             partner = axis_of(model, other.column, [])
@@ -165,12 +162,12 @@ def effects_of(
     errors, degrees = covariance.errors(contrasts)
     # A column that others repeat is held at 0, which is no estimate.
     errors[(errors**2 <= HELD * model.inference.mean_variance) & ((contrasts != 0).sum(axis=1) > 0)] = np.nan
-    if axis.is_centred and getattr(axis.encoder, "penalised", False):
+    if axis.is_centred and axis.encoder.is_curve:
         # A curve that is shrunk to a line has no variance where it crosses its average, but still has a bias.
         # The variance of the mean makes up for that (Marra and Wood, 2012).
         errors = np.sqrt(errors**2 + model.inference.mean_variance)
     if np.isnan(errors).any():
-        remarks.append(f"intervals are left out: {covariance.reason(why_no_errors(design))}")
+        remarks.append(f"intervals are left out: {covariance.reason()}")
     stretch = np.sort([0 * errors, -covariance.biases(contrasts)], axis=0).T
     return Effects(
         model, axis, margins, stretch + np.outer(critical_value(degrees) * errors, [-1, 1]), remarks

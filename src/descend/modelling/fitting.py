@@ -8,26 +8,31 @@ from typing import Any
 
 from descend.files.flags import flag
 from descend.files.output import check_outputs
+from descend.files.wording import listing
 from descend.kernels.threads import using_threads
+from descend.modelling import splitting
+from descend.modelling.accumulators import loss_as_score
 from descend.modelling.checkpoint import Checkpoint
 from descend.modelling.inference.errors import Inferred, infer
 from descend.modelling.model import Model
 from descend.modelling.model_file import require_storable, save_model
-from descend.modelling.model_view import model_view
+from descend.modelling.model_view import model_view, path_chart
 from descend.modelling.options import Data, Job, Notify, Setup
 from descend.modelling.parts.streaming import in_parts
-from descend.modelling.penalty import penalty_remarks
 from descend.modelling.predictor import Inference
 from descend.modelling.reporting import loss_columns, validation, write_report
 from descend.modelling.setting_up import read_training
 from descend.modelling.training import Training
-from descend.modelling.tuning import tuned
 from descend.modelling.weights import feature_totals
-from descend.report.charts import Chart
+from descend.report.charts import Chart, cross_validation_chart
 from descend.solve.compare import minimize_with
+from descend.solve.cross_validation import held_out
 from descend.solve.history import Row
 from descend.solve.minimize import Fit
+from descend.solve.path import path
 from descend.solve.result import Interrupted, Result, SearchInterrupted, Status
+
+STRENGTHS = 25  # that cross-validation tries
 
 
 @dataclass(frozen=True)
@@ -59,11 +64,10 @@ def fit_model(data: Data, setup: Setup, job: Job, notify: Notify, show: Notify |
         )
     charts: list[Chart] = []
     if job.cv is not None:
-        training, charts = tuned(training, job.cv, job, notify, inform, progress)
+        training, charts = _cross_validated(training, job.cv, job, notify, inform, progress)
 
     training, result, interrupted = _solved(training, job, saved, progress)
-    if training.absorption:
-        result = training.absorption.completed(training.problem, result)
+    result = training.absorption.completed(training.problem, result)
     for line in training.penalty_notes():
         inform(line)
     model = training.model(result)
@@ -73,7 +77,11 @@ def fit_model(data: Data, setup: Setup, job: Job, notify: Notify, show: Notify |
     except KeyboardInterrupt:  # the fit is still worth saving
         inferred, interrupted = Inferred(Inference(["no standard errors: they were interrupted"])), True
     figures: dict[str, Any] = validation(training, [result], inform)
-    remarks = training.penalty_notes() + inferred.figures.remarks + penalty_remarks(setup)
+    remarks = training.penalty_notes() + inferred.figures.remarks
+    if setup.group_levels:
+        remarks.append("l1 keeps or drops each column whole")
+    if setup.unpenalised:
+        remarks.append(f"no penalty acts on {listing(setup.unpenalised)}")
     model = replace(
         model,
         inference=replace(inferred.figures, remarks=remarks),
@@ -113,6 +121,46 @@ def _check(data: Data, setup: Setup, job: Job) -> None:
     for option in ("cv_group", "cv_time"):
         if getattr(setup, option) is not None and job.cv is None and not isinstance(job.validate, float):
             raise ValueError(f"{flag(option)} needs {flag('cv')}, or {flag('validate')} with a fraction")
+
+
+def _cross_validated(
+    training: Training, count: int, job: Job, notify: Notify, inform: Notify, progress: Notify
+) -> tuple[Training, list[Chart]]:
+    """The training with the penalty that `count` folds choose, and for a report the charts that show why."""
+    # The folds scale curves and random intercepts too, so they start at their best.
+    training = training.tuned()
+    found = held_out(
+        training.problem,
+        STRENGTHS,
+        splitting.folds(count, job.seed, training.keys),
+        job.cv_rule,
+        on_fold=lambda fold: progress(f"cross-validating: fold {fold + 1} of {count}"),
+        **job.solver_options,
+    )
+    problem = training.problem.scaled(found.strength)
+    weights = replace(training, problem=problem).weights
+    chosen = ", ".join(f"{name} = {weight:.3g}" for name, weight in weights.items() if weight)
+    chosen += " by the one-standard-error rule" * (job.cv_rule == "1se")
+    ends = {found.strengths[0]: ", the strongest tried", found.strengths[-1]: ", the weakest tried"}
+    # The loss adds up over a row's labels, and a score is their mean.
+    labels = problem.data.outputs[0] if training.design.multilabel else 1
+    name, score = loss_as_score(problem.loss, found.loss / labels)
+    inform(f"cross-validation chose {chosen}{ends.get(found.strength, '')}: held-out {name} {score:.5g}")
+    if found.uncertified:
+        notify(
+            f"warning: {found.uncertified} of cross-validation's {found.losses.size} fits were not certified"
+        )
+
+    charts = []
+    if job.report:
+        weight = weights["l1"] or weights["l2"]
+        axis = found.strengths / found.strength * weight
+        scores = loss_as_score(problem.loss, found.losses / labels)[1]
+        charts.append(cross_validation_chart(axis, scores, chosen=weight, score_name=f"held-out {name}"))
+        if weights["l1"] and not problem.data.outputs:
+            fits = path(training.problem, found.strengths, **job.solver_options)
+            charts.append(path_chart(training.design, axis, fits.coef, weight))
+    return replace(training, problem=problem), charts
 
 
 def _solved(

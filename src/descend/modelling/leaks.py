@@ -18,7 +18,7 @@ from descend.files.tables.spelling import DATE, Locale
 from descend.files.tables.table import read_columns
 from descend.modelling.design.kinds import FEW_CATEGORIES
 from descend.modelling.design.recipe import locale_of
-from descend.modelling.options import KEYS, Notify, Setup
+from descend.modelling.options import Notify, Setup
 
 # So few rows rule out nearly every column, before any is read whole.
 PROBED_ROWS = 200
@@ -49,8 +49,9 @@ def without_origin(columns: dict[Any, Any], targets_name: Any, setup: Setup, not
     """
     source, locale = frame_source(columns), locale_of(setup)
     target = source.names[-1]
-    roles = [getattr(setup, role) for role in ("weight", "offset", "exposure", *KEYS) if role != "cv_time"]
-    unused = {target, *source.find_all(setup.drop or (), "drop"), *_named(source, roles)}
+    roles = [setup.weight, setup.offset, setup.exposure, setup.cv_group]
+    unused = {target, *_named(source, roles)}
+    unused.update(source.find_all(setup.drop or (), "drop"), source.find_all(setup.cluster or (), "cluster"))
     features = [name for name in source.names if name not in unused]
     y = _read(source, [target], locale)[target]
     if isinstance(targets_name, str) and targets_name in columns:

@@ -1,7 +1,8 @@
 """From training data to a design, and to the rows that it gives.
 
 A table is learnt in one way. Each part is read by `training_table` and summarised by `summaries_of`, and
-`learn_table` takes the sum of the summaries. Data in memory is one part, and `parts/` handles many.
+`learn_table` takes the sum of the summaries. Then `labelled` prepares each part. Data in memory is one part,
+and `parts/` handles many.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,10 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
 
+from descend.data.checks import LARGEST_VALUE
+from descend.data.column_blocks import Bands, Codes, ColumnBlocks
 from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.tables.source import Source
@@ -24,13 +28,14 @@ from descend.modelling.design.kinds import is_identifier, is_numeric, is_quantit
 from descend.modelling.design.learning import learn_design, usual_locale
 from descend.modelling.design.libsvm import LibsvmLayout
 from descend.modelling.design.matching import find_columns
+from descend.modelling.design.matrix import expanded
 from descend.modelling.design.recipe import ROLES, Recipe, recipe_for
 from descend.modelling.design.row_numbers import check_unrelated, numbers_the_rows
 from descend.modelling.design.summary import Summary, summarise
 from descend.modelling.design.table import TableDesign
 from descend.modelling.options import KEYS, Data, Notify, Setup
 from descend.modelling.predictor import NO_HISTOGRAMS, Design
-from descend.modelling.reading import check_magnitudes, layout_of, opened, report, rows_with_targets
+from descend.modelling.reading import layout_of, opened, report, rows_with_targets
 from descend.modelling.splitting import check_keys, read_keys, split
 from descend.modelling.weights import histograms_of
 
@@ -56,38 +61,36 @@ class Learnt(NamedTuple):
 def learn_from(given: Data, setup: Setup, share: float | None, seed: int, notify: Notify) -> Learnt:
     """Of data in memory. A `share` of the rows is held out, and a table's design learns nothing from them."""
     source = opened(given, layout_of(setup))
-    learn = _from_libsvm if isinstance(source, Examples) else _from_table
-    learnt = learn(source, setup, share, seed, notify)
-    check_magnitudes(learnt.data, learnt.design)
-    return learnt._replace(rows=len(learnt.data.places))
+    rows: Any = source
+    if isinstance(source, Examples):
+        learnt = Learnt(learn_layout(source, setup))
+        rows, held_out = _split(rows, share, seed, {})
+    else:
+        recipe = recipe_for(source, setup)
+        rows = training_table(source, recipe, {}, notify)
+        rows, held_out = _split(rows, share, seed, rows.keys)
+        learnt = _from_table(rows, recipe, setup)
+    data = labelled(learnt.design, rows, setup, notify)
+    held_out = held_out and labelled(learnt.design, held_out, setup, notify)
+    histograms = histograms_of(learnt.design, rows, data)
+    return learnt._replace(data=data, rows=len(data.places), held_out=held_out, histograms=histograms)
 
 
-def _from_libsvm(data: Any, setup: Setup, share: float | None, seed: int, notify: Notify) -> Learnt:
-    layout = learn_layout(data, setup)
-    data, held_out = layout.prepare(data)[0], None
-    if share is not None:
-        data, held_out = map(data.take, split(len(data.places), share, seed, {}))
-    return Learnt(layout, data=data, held_out=held_out)
+def _split(rows: Any, share: float | None, seed: int, keys: Keys) -> tuple[Any, Any]:
+    if share is None or not len(rows.places):
+        return rows, None
+    fitted, held_out = split(len(rows.places), share, seed, keys)
+    return rows.take(fitted), rows.take(held_out)
 
 
-def _from_table(source: Any, setup: Setup, share: float | None, seed: int, notify: Notify) -> Learnt:
-    recipe = recipe_for(source, setup)
-    table, held_table = training_table(source, recipe, {}, notify), None
-    if share is not None and len(table.places):
-        table, held_table = map(table.take, split(len(table.places), share, seed, table.keys))
+def _from_table(table: Table, recipe: Recipe, setup: Setup) -> Learnt:
     summaries = summaries_of(table, recipe)
     learnt = learn_table(table.places.path, summaries, recipe, setup)
-    design = learnt.design
-    assert isinstance(design, TableDesign)
-
-    settled = {encoder.column for encoder in design.encoders} | recipe.unnamed
+    settled = {term.name for term in learnt.design.terms} | recipe.unnamed
     for name in (term.column for term in recipe.terms if term.column not in settled):
         if numbers_the_rows(name, summaries[name], has_name=True, is_alone=False):
             check_unrelated(name, table, recipe.roles.target)
-    data = _labelled(design, table, setup, notify)
-    held_out = None if held_table is None else _labelled(design, held_table, setup, notify)
-    histograms = histograms_of(design, table, data)
-    return learnt._replace(data=data, held_out=held_out, keys=table.keys, histograms=histograms)
+    return learnt._replace(keys=table.keys)
 
 
 def training_table(source: Source, recipe: Recipe, seen: Mapping[str, Summary], notify: Notify) -> Table:
@@ -144,25 +147,46 @@ def learn_table(path: Path | str, summaries: dict[str, Summary], recipe: Recipe,
 
 
 def learn_layout(data: Examples, setup: Setup) -> LibsvmLayout:
-    if given := [name for name in TABLE_OPTIONS if getattr(setup, name)] + [
-        term.kind for term in setup.terms
-    ]:
+    given = [name for name in TABLE_OPTIONS if getattr(setup, name)] + [term.kind for term in setup.terms]
+    if given:
         raise ValueError(f"{flag(given[0])} is for tables, and {data.places.path} is a LIBSVM file")
     return LibsvmLayout.learn(data, setup.zero_based)
 
 
-def _labelled(design: TableDesign, table: Table, setup: Setup, notify: Notify) -> Examples:
-    """The faults of the features and of the target are reported together."""
-    data, notices = Examples(None, places=table.places), list[str]()
+def labelled(design: Design, rows: Any, setup: Setup, notify: Notify) -> Examples:
+    """Of a `Table` whose rows all have a target, or a LIBSVM file's `Examples`.
+
+    The faults of the features and of the target are reported together.
+    """
+    data = Examples(None, places=rows.places)
     with (faults := Faults()).noting():
-        data, notices = design.prepare(table)
-    with faults.noting():
-        data = design.with_targets(data, table)
-        if faults.lines and setup.loss is None:
-            labels.default_loss(data, len(table.places))
+        data = design.prepare(rows, notify)
+    if isinstance(design, TableDesign):
+        with faults.noting():
+            data = design.with_targets(data, rows)
+            if faults.lines and setup.loss is None:
+                labels.default_loss(data, len(rows.places))
     faults.check()
-    report(table.places.path, notices, notify)
+    _check_magnitudes(data, design)
     return data
+
+
+def _check_magnitudes(data: Examples, design: Design) -> None:
+    """The problem would refuse these too, but not by their place in the file."""
+    if _largest(data.X) > LARGEST_VALUE:
+        entries = coo_array(expanded(data.X))
+        k = np.abs(entries.data).argmax()
+        cause = f"{entries.data[k]:g} is beyond the limit of {LARGEST_VALUE:g}"
+        raise data.places.error(entries.row[k], f"{cause}, in feature {design.feature_name(entries.col[k])}")
+
+
+def _largest(X: Any) -> float:
+    if isinstance(X, ColumnBlocks):
+        return max(map(_largest, X.blocks))
+    if isinstance(X, Codes | Bands):
+        return 1.0 if X.table is None else _largest(X.table)
+    values = X if isinstance(X, np.ndarray) else X.data
+    return max(values.max(initial=0), -values.min(initial=0))
 
 
 @np.errstate(all="ignore")

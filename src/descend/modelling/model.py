@@ -1,6 +1,9 @@
 """A fitted model, as Python users have it."""
 
+import contextlib
 import os
+import warnings
+from collections.abc import Iterator
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +21,6 @@ from descend.modelling.effects import Effects, effects_of
 from descend.modelling.inference.covariance import Covariance
 from descend.modelling.inference.intervals import prediction_interval
 from descend.modelling.inference.wald import WaldTest, column_test
-from descend.modelling.keywords import as_warnings
 from descend.modelling.model_file import read_model, save_model
 from descend.modelling.options import Notify, Reading
 from descend.modelling.predictor import Predictor
@@ -90,7 +92,9 @@ class Model(Predictor):
 
         A curve is tested in as many directions as it has effective degrees of freedom (Wood, 2013).
         """
-        return column_test(Covariance(self, cov), position_of(self, column, pairs=True))
+        return column_test(
+            Covariance(self, cov), *self.preparation.spans[position_of(self, column, pairs=True)]
+        )
 
     def effects(self, column: str, at: Any = None) -> Effects:
         """A column's effects, as ratios to its baseline under a log or logit link, and else as differences.
@@ -167,3 +171,12 @@ def _finite_matrix(X: Any) -> Any:
         row = np.searchsorted(X.indptr, bad[0], side="right") - 1
         raise ValueError(f"X holds {describe(X.data[bad[0]])} in row {row}, column {X.indices[bad[0]]}")
     return X
+
+
+@contextlib.contextmanager
+def as_warnings() -> Iterator[Notify]:
+    """Gives a function for notices, which become warnings at the user's line."""
+    notices: list[str] = []
+    yield notices.append
+    for text in notices:
+        warnings.warn(text.removeprefix("warning: "), stacklevel=4)

@@ -9,9 +9,7 @@ from descend.files.wording import printable
 from descend.modelling.design.bins import Bins
 from descend.modelling.design.categories import Categories
 from descend.modelling.design.splines import Spline
-from descend.modelling.design.table import TableDesign
 from descend.modelling.effects import Effects, effects_of
-from descend.modelling.inference.terms import single_features
 from descend.modelling.predictor import Design, Predictor
 from descend.modelling.summary import ModelSummary, figure, ratio
 from descend.report.charts import Chart
@@ -40,9 +38,7 @@ def model_view(model: Predictor, held_out: Examples | None, tuning: list[Chart])
 
 def overview(model: Predictor, cov: str | None = None) -> Iterator[tuple[Effects, Effects]]:
     """The effects of curves, bins and categories: each column's in full, and at a few of its values."""
-    design = model.preparation
-    encoders = design.encoders if isinstance(design, TableDesign) else []
-    shown = [own for own in encoders if isinstance(own, Spline | Bins | Categories)]
+    shown = [own for own in model.preparation.terms if isinstance(own, Spline | Bins | Categories)]
     for encoder in sorted(shown, key=lambda own: not isinstance(own, Spline))[:COLUMNS]:
         whole = effects_of(model, encoder.column, cov=cov)
         if whole.axis.numbers is None:
@@ -56,7 +52,7 @@ def overview(model: Predictor, cov: str | None = None) -> Iterator[tuple[Effects
 def _largest(summary: ModelSummary) -> Iterator[Effect]:
     model = summary.model
     units = 1 / model.preparation.to_original_units.diagonal()
-    for feature, output in summary.largest(EFFECTS, single_features(model.preparation)):
+    for feature, output in summary.largest(EFFECTS, ~model.preparation.unlisted):
         row = summary.row(feature, output)
         cells = {"Coefficient": figure(row.coef)}
         if model.inference.errors:

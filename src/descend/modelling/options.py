@@ -42,9 +42,9 @@ KINDS = {
     "categorical": Kind("categories:Categories", "Treat these as categories."),
     "bins": Kind("bins:Bins", "Cut a column into ranges: age=21,26,31. Repeatable.", "EDGES"),
     "spline": Kind("splines:Spline", "Give each of these a smooth curve."),
-    "random": Kind("random:Random", "Give the levels of each of these random intercepts."),
+    "random": Kind("categories:Random", "Give the levels of each of these random intercepts."),
     "absorb": Kind(
-        "absorbed:Absorbed", "Give the levels of each of these fixed effects, which are not listed."
+        "categories:Absorbed", "Give the levels of each of these fixed effects, which are not listed."
     ),
     "text": Kind("words:Words", "Use the words of these."),
 }

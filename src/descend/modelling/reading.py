@@ -6,10 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
 
-from descend.data.checks import LARGEST_VALUE
-from descend.data.column_blocks import Bands, Codes, ColumnBlocks
 from descend.files.examples import Examples
 from descend.files.flags import flag
 from descend.files.opening import read_data
@@ -18,7 +15,6 @@ from descend.files.tables.table import Table
 from descend.files.wording import counted
 from descend.modelling.design.categories import Categories
 from descend.modelling.design.libsvm import LibsvmLayout
-from descend.modelling.design.matrix import expanded
 from descend.modelling.design.recipe import locale_of
 from descend.modelling.design.table import Roles, TableDesign
 from descend.modelling.options import Data, Notify, Reading
@@ -40,6 +36,21 @@ def opened(given: Data, layout: Layout) -> Examples | Source:
     return frame_source(given)
 
 
+def opened_for(given: Data, layout: Layout, is_table: bool, because: str) -> Any:
+    source = opened(given, layout)
+    if isinstance(source, Source) != is_table:
+        kinds = "a table", "a LIBSVM file"
+        raise ValueError(f"{source.places.path} is {kinds[is_table]}, but {because} {kinds[not is_table]}")
+    return source
+
+
+def read_table(source: Source, design: TableDesign, reading: Reading, notify: Notify) -> Table:
+    table = design.read(source, locale_of(reading))
+    report(source.places.path, source.notices, notify)
+    source.cells.release()
+    return table
+
+
 def read_prepared(
     given: Data,
     design: Design,
@@ -48,26 +59,18 @@ def read_prepared(
     keep: Sequence[str] = (),
     rows: range | None = None,
 ) -> Prepared:
-    source = opened(given, layout_of(reading, design, rows))
-    path = source.places.path
-    if isinstance(source, Examples) and isinstance(design, LibsvmLayout):
-        if keep:
-            raise ValueError(f"{flag('keep')} is for tables, and {path} is a LIBSVM file")
-        data, notices = design.prepare(source)
-        report(path, notices, notify)
-        return Prepared(data)
-    if isinstance(source, Examples):
-        raise ValueError(f"{path} is a LIBSVM file, but the model is for a table")
+    source = opened_for(
+        given, layout_of(reading, design, rows), isinstance(design, TableDesign), "the model is for"
+    )
     if isinstance(design, LibsvmLayout):
-        raise ValueError(f"{path} is a table, but the model is for LIBSVM files")
-    names = source.find_all(keep, "keep")
-    kept = tuple((name, source.cells.texts(source.names.index(name))) for name in names)
-    table = design.read(source, locale_of(reading))
-    report(path, source.notices, notify)
-    source.cells.release()
-    data, notices = design.prepare(table)
-    report(path, notices, notify)
-    return Prepared(data, table, kept, design.exposure(table))
+        if keep:
+            raise ValueError(f"{flag('keep')} is for tables, and {source.places.path} is a LIBSVM file")
+        return Prepared(design.prepare(source, notify))
+    kept = tuple(
+        (name, source.cells.texts(source.names.index(name))) for name in source.find_all(keep, "keep")
+    )
+    table = read_table(source, design, reading, notify)
+    return Prepared(design.prepare(table, notify), table, kept, design.exposure(table))
 
 
 def scored_rows(prepared: Prepared, design: Design, notify: Notify) -> Examples | None:
@@ -79,24 +82,6 @@ def scored_rows(prepared: Prepared, design: Design, notify: Notify) -> Examples 
         return None
     rows = rows_with_targets(table, design.roles, notify, bool(design.labels), "of the score ")
     return design.with_targets(data.take(rows), table.take(rows)) if len(rows) else None
-
-
-def check_magnitudes(data: Examples, design: Design) -> None:
-    """The problem would refuse these too, but not by their place in the file."""
-    if _largest(data.X) > LARGEST_VALUE:
-        entries = coo_array(expanded(data.X))
-        k = np.abs(entries.data).argmax()
-        cause = f"{entries.data[k]:g} is beyond the limit of {LARGEST_VALUE:g}"
-        raise data.places.error(entries.row[k], f"{cause}, in feature {design.feature_name(entries.col[k])}")
-
-
-def _largest(X: Any) -> float:
-    if isinstance(X, ColumnBlocks):
-        return max(map(_largest, X.blocks))
-    if isinstance(X, Codes | Bands):
-        return 1.0 if X.table is None else _largest(X.table)
-    values = X if isinstance(X, np.ndarray) else X.data
-    return max(values.max(initial=0), -values.min(initial=0))
 
 
 def report(path: Path | str, notices: list[str], notify: Notify) -> None:

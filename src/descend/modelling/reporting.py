@@ -1,11 +1,14 @@
 """The loss on held-out rows, and the page that reports a fit or a comparison."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from descend.files.output import replacing
 from descend.files.wording import printable
 from descend.modelling.options import Data, Notify
+from descend.modelling.predictor import if_finite
 from descend.modelling.scores import accumulate, scores_of
 from descend.modelling.training import Training
 from descend.objective import added
@@ -16,20 +19,36 @@ from descend.solve.loop import Row
 from descend.solve.result import Result, report_run
 
 
+def _held_out_loss(training: Training) -> Callable[[np.ndarray], float]:
+    """The mean at a point, without the penalty, and without the rows whose class training did not have."""
+    problem, loss, rows = training.problem, training.problem.loss, training.held_out
+    assert rows is not None
+    if loss.classifies and rows.y.ndim == 1:
+        rows = rows.take(np.flatnonzero(rows.y >= 0))
+    y = rows.y
+    if loss.classifies and not loss.per_class:
+        is_against_rest = y.ndim < len(problem.shape)
+        y = 2.0 * (y[:, None] == np.arange(problem.shape[0]) if is_against_rest else y == 1) - 1
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def mean(x: np.ndarray) -> float:
+        margins = rows.X @ problem.coefficients(x).T + (x[..., -1] if problem.intercept else 0.0)
+        losses = loss.value(y, margins if rows.offset is None else margins + rows.offset)
+        return float(np.average(losses.reshape(len(y), -1).sum(axis=1), weights=rows.weights))
+
+    return mean
+
+
 def loss_columns(training: Training) -> Columns:
     """The history's columns for the chart of training and held-out loss."""
-    problem = training.problem
     if training.held_out is None:
         return {}
-
-    def held_out_loss(row: Row) -> float:
-        x = row["x"]
-        return training.held_out_loss(problem.coefficients(x), x[..., -1] if problem.intercept else 0.0)
+    problem, held_out_loss = training.problem, _held_out_loss(training)
 
     def training_loss(row: Row) -> float:
         return row["objective"] - added(problem.penalty.value(problem.coefficients(row["x"])))
 
-    return {"held_out_loss": held_out_loss, "training_loss": training_loss}
+    return {"held_out_loss": lambda row: held_out_loss(row["x"]), "training_loss": training_loss}
 
 
 def validation(
@@ -44,9 +63,8 @@ def validation(
     except ValueError as error:
         scores = f"rows have no score: {error}"
     notify(f"{label and label + ': '}held-out {scores}")
-    losses = [training.held_out_loss(result.coef, result.intercept) for result in results]
-    mean = sum(losses) / len(losses)
-    return {"held_out_loss": mean if abs(mean) < float("inf") else None}
+    losses = map(_held_out_loss(training), (result.x for result in results))
+    return {"held_out_loss": if_finite(sum(losses) / len(results))}
 
 
 def write_report(

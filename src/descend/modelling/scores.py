@@ -42,19 +42,6 @@ def as_scored(
     return replace(data, y=(_known_labels if multilabel else _known_classes)(classes, data, notify))
 
 
-def targets_and_margins(
-    data: Examples, loss: LossTerm, coef: np.ndarray, intercept: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """As the loss takes them. These rows need not hold every class."""
-    y, margins = data.y, data.X @ coef.T + intercept
-    if data.offset is not None:
-        margins += data.offset
-    if loss.classifies and not loss.per_class:
-        positive = y == 1 if margins.ndim == y.ndim else y[:, None] == np.arange(margins.shape[1])
-        y = 2.0 * positive - 1
-    return y, margins
-
-
 @np.errstate(all="ignore")  # a score that overflows is shown as inf
 def accumulate(model: Predictor, data: Examples) -> Accumulator:
     """Of rows that `as_scored` gave."""

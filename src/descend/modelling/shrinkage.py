@@ -10,7 +10,6 @@ import numpy as np
 from descend.files.wording import listing
 from descend.linalg.matrix_hessian import MatrixHessian
 from descend.modelling.design.categories import FEW_LEVELS
-from descend.modelling.design.table import TableDesign
 from descend.modelling.design.term import MOST_FEATURES
 from descend.modelling.estimability import (
     EVENTS_PER_PARAMETER,
@@ -20,8 +19,8 @@ from descend.modelling.estimability import (
     lacking_an_outcome,
     separated,
 )
-from descend.modelling.penalty import Prior
-from descend.modelling.strengths import FeatureBlock, marked_names, term_features
+from descend.modelling.predictor import Design
+from descend.modelling.strengths import FeatureBlock, Prior, marked_names
 from descend.problems.linear import LinearProblem
 from descend.solve.history import Row
 from descend.solve.result import Result, Status
@@ -56,13 +55,12 @@ class Separation(Exception):
 
 @dataclass(frozen=True)
 class Shrinkage:
-    """`reasons` marks, for each reason, the features that it shrinks."""
+    """`reasons` marks the features that each reason shrinks. Fixed effects are free, and not judged."""
 
     prior: Prior
-    design: TableDesign
+    design: Design
     exempt: np.ndarray  # the features that the user wants free
     l2: np.ndarray  # by the scale-free rule
-    absorbed: np.ndarray  # marks fixed effects, which are free and not judged here
     reasons: Mapping[str, np.ndarray] = field(default_factory=dict)
     separations: int = 0  # the fits that have shown one
 
@@ -71,13 +69,13 @@ class Shrinkage:
         found, design, problem = self, self.design, self.prior.problem
         if problem.loss.classifies and problem.loss.link == "identity":
             return self._with(MARGIN, self.free)
-        columns = {encoder.column for encoder in design.encoders}
-        for reason, own in shrunk.items():
-            found = found._with(reason, ~design.features_of(columns.difference(own)))
+        names = {term.name for term in design.terms}
+        for reason, columns in shrunk.items():
+            found = found._with(reason, ~design.features_of(names.difference(columns)))
         found = found._with(TOO_MANY, found._widest())
         if not len(free := found.free):
             return found
-        information = self.count * (event_share(problem) if problem.loss.link == "logit" else 1.0)
+        information = self.prior.count * (event_share(problem) if problem.loss.link == "logit" else 1.0)
         aliased, weak = aliased_and_weak(problem, free, LARGEST_ERROR**2 * information)
         found = found._with(WEAK, self._flexible_terms_of(weak))._with(ALIASED, aliased)
         return found._with(SEPARATED, lacking_an_outcome(problem))
@@ -92,7 +90,7 @@ class Shrinkage:
         # A `tol` that rounding does not allow is no fault of the columns.
         is_near = result.certificate and result.certificate.gap <= USUAL_TOL * abs(result.objective)
         is_unproved = result.status in (Status.STATIONARY, Status.STALLED) and not is_near
-        if is_unproved and loss.has_conjugate and not self.absorbed.any():
+        if is_unproved and loss.has_conjugate and not self.design.absorbed.any():
             return self._with(UNPROVED, self.free, LEAST_STRENGTH if loss.link == "identity" else 1.0)
         if result.status is not Status.CERTIFIED:
             return self
@@ -105,9 +103,9 @@ class Shrinkage:
             if reason in UNTUNED:
                 continue
             narrow = marked & (reason != WEAK)  # a few that were picked for their errors would mislead REML
-            for name, features in term_features(self.design):
-                if len(own := features[marked[features]]) > FEW_LEVELS:
-                    blocks.append(FeatureBlock(name, own))
+            for term, own in self.design.spans:
+                if np.count_nonzero(marked[own]) > FEW_LEVELS:
+                    blocks.append(FeatureBlock(term.name, own.start + np.flatnonzero(marked[own])))
                     narrow[own] = False
             if narrow.any():
                 blocks.append(FeatureBlock(reason, np.flatnonzero(narrow)))
@@ -138,12 +136,8 @@ class Shrinkage:
         return replace(found, separations=self.separations + 1)
 
     @property
-    def count(self) -> float:
-        return self.prior.count
-
-    @property
     def free(self) -> np.ndarray:
-        return np.flatnonzero((self.l2 == 0) & ~self.absorbed)
+        return np.flatnonzero((self.l2 == 0) & ~self.design.absorbed)
 
     @property
     def aliased(self) -> np.ndarray:
@@ -153,7 +147,7 @@ class Shrinkage:
         """With these shrunk too, by this share of the default strength."""
         added = np.zeros(len(self.exempt), bool)
         added[features] = True
-        added &= (self.l2 == 0) & ~self.exempt & ~self.absorbed
+        added &= (self.l2 == 0) & ~self.exempt & ~self.design.absorbed
         if not added.any():
             return self
         reasons = {**self.reasons, reason: added | self.reasons.get(reason, False)}
@@ -161,8 +155,7 @@ class Shrinkage:
 
     def _widest(self) -> np.ndarray:
         """The features of the widest terms, without which the rows bear the rest."""
-        sizes = np.diff(self.design.starts)
-        widths = np.where(self.exempt, 0, np.repeat(sizes, sizes))
+        widths = np.where(self.exempt, 0, self.design.by_feature(lambda term: term.features, int))
         ordered, most = np.sort(widths[self.free]), self._most_features()
         return widths >= (ordered[most] if len(ordered) > most else np.inf)
 
@@ -176,15 +169,16 @@ class Shrinkage:
             if problem.loss.link == "logit"
             else PARAMETERS_PER_ROW
         )
-        borne = max(share * self.count - problem.intercept, FEW_FEATURES)
+        borne = max(share * self.prior.count - problem.intercept, FEW_FEATURES)
         return int(min(borne, problem.rows - problem.intercept, MOST_FEATURES / outputs))
 
     def _flexible_terms_of(self, features: np.ndarray) -> np.ndarray:
         """All the features of the curves and interactions that have one of these."""
-        design = self.design
-        flexible = np.array([term.flexible for term in design.terms])
-        term_of = np.repeat(np.arange(len(flexible)), np.diff(design.starts))
-        return flexible[term_of] & np.isin(term_of, term_of[features])
+        marked = np.zeros(self.design.features, bool)
+        marked[features] = True
+        for term, own in self.design.spans:
+            marked[own] = term.flexible and marked[own].any()
+        return marked
 
     def _nearly_separated(self, problem: LinearProblem, x: np.ndarray) -> np.ndarray:
         """Features whose rows are fitted with so much certainty that little curvature is left to them."""

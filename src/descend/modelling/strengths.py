@@ -1,16 +1,16 @@
-"""The blocks of a table's features whose strengths REML chooses, and what is said of the choice."""
+"""The strengths of l2: by a scale-free rule, and by REML for blocks of a table's features."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from descend.data.block import Block
 from descend.data.dataset import Dataset
 from descend.files.wording import listing
 from descend.losses.deviances import Poisson
-from descend.modelling.design.categories import FEW_LEVELS
-from descend.modelling.design.random import RESIDUAL, Random
-from descend.modelling.design.table import TableDesign
+from descend.modelling.design.categories import FEW_LEVELS, RESIDUAL, Random
 from descend.modelling.design.term import MOST_FEATURES
 from descend.modelling.predictor import Design
 from descend.problems.linear import LinearProblem
@@ -22,6 +22,36 @@ MOST_CROSSED = 3
 
 
 @dataclass(frozen=True)
+class Prior:
+    """A standard normal prior on each coefficient: the scale-free rule for l2."""
+
+    problem: LinearProblem  # without a penalty
+    repeats: bool  # whether whole weights stand for so many rows
+
+    @cached_property
+    def count(self) -> float:
+        return row_count(self.problem, self.repeats)
+
+    @cached_property
+    def l2(self) -> float:
+        return loss_unit(self.problem) / self.count
+
+
+def loss_unit(problem: LinearProblem) -> float:
+    """What l2 is measured in, so that the fit scales with the target. It is judged from the best constant.
+
+    Under a log link it is the mean deviance, which stands for the dispersion. For a loss of residuals it is a
+    secant curvature, which is 1 for least squares. Classes and proportions have no unit.
+    """
+    loss, constant = problem.loss, problem.changed(intercept=True)
+    if loss.link != "log":
+        return constant.constants.typical_curvature if loss.of_residual else 1.0
+    with np.errstate(all="ignore"):
+        value = float(problem.data.total(Block.value, loss, constant.point(constant.constant_fit())))
+    return 2 * value if 0 < value < np.inf else 1.0
+
+
+@dataclass(frozen=True)
 class FeatureBlock:
     name: str
     features: np.ndarray
@@ -29,30 +59,24 @@ class FeatureBlock:
     is_partial: bool = False  # its term has free features too
 
 
-def term_features(design: TableDesign) -> Iterator[tuple[str, np.ndarray]]:
-    names = [*(own.column for own in design.encoders), *map(":".join, design.interactions)]
-    return zip(names, map(np.arange, design.starts, design.starts[1:]), strict=True)
-
-
-def marked_names(design: TableDesign, marked: np.ndarray) -> list[str]:
+def marked_names(design: Design, marked: np.ndarray) -> list[str]:
     """Of these features. A term's own name stands for all of its."""
     names: list[str] = []
-    for name, features in term_features(design):
-        is_whole = len(features) > 1 and marked[features].all()
-        names += [name] if is_whole else map(design.feature_name, features[marked[features]].tolist())
+    for term, own in design.spans:
+        is_whole = term.features > 1 and marked[own].all()
+        names += [term.name] if is_whole else map(term.feature_name, np.flatnonzero(marked[own]).tolist())
     return names
 
 
 def declared_blocks(design: Design, exempt: np.ndarray) -> list[FeatureBlock]:
     """Those that curves and random intercepts have, whatever the other terms' penalty."""
-    if not isinstance(design, TableDesign):
-        return []
     blocks = []
-    for term, (name, features) in zip(design.terms, term_features(design), strict=True):
-        numbers = np.where(exempt[features], -1, term.blocks())
+    for term, own in design.spans:
+        numbers = np.where(exempt[own], -1, term.blocks())
         for number in range(numbers.max(initial=-1) + 1):
-            own = features[numbers == number]
-            blocks.append(FeatureBlock(name, own, isinstance(term, Random), len(own) < len(features)))
+            features = own.start + np.flatnonzero(numbers == number)
+            is_partial = len(features) < term.features
+            blocks.append(FeatureBlock(term.name, features, isinstance(term, Random), is_partial))
     return [block for block in blocks if len(block.features)]
 
 

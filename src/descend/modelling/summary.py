@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +10,8 @@ import numpy as np
 from descend.files.flags import on_command_line
 from descend.files.wording import listing, printable
 from descend.losses.deviances import NegativeBinomial
-from descend.modelling.design.table import TableDesign
-from descend.modelling.design.term import BASELINE
+from descend.modelling.design.term import BASELINE, Term
 from descend.modelling.inference.covariance import Covariance
-from descend.modelling.inference.terms import absorbed_spans, curves_of, single_features
 from descend.modelling.inference.wald import wald_test
 from descend.modelling.predictor import ERROR_KINDS, Predictor
 from descend.report.verdict import upper_limit
@@ -43,7 +41,7 @@ class ModelSummary:
 
     def __init__(self, model: Predictor, cov: str | None) -> None:
         self.model, self.covariance = model, Covariance(model, cov)
-        self._coef, self._curves = model.in_original_units(), curves_of(model.preparation)
+        self._coef = model.in_original_units()
         self._places = self.covariance.places(np.arange(self._coef.shape[1]))
         self._biases = self.covariance.biases(model.preparation.to_original_units)
 
@@ -55,7 +53,7 @@ class ModelSummary:
         """
         rows = list(self.rows(baselines=False))
         columns = {name: [getattr(row, name) for row in rows] for name in Row._fields[:6]}
-        if self._curves:
+        if self.model.preparation.curves:
             columns["edf"] = [math.nan if row.edf is None else row.edf for row in rows]
         return columns | ({"class": [row.output for row in rows]} if self.model.coef.ndim == 2 else {})
 
@@ -91,34 +89,28 @@ class ModelSummary:
         return self.model.class_names[output] if self.model.coef.ndim == 2 else None
 
     def _intercepts(self) -> list[Row]:
-        if absorbed_spans(self.model.preparation):
+        if self.model.preparation.absorbed.any():
             return []
         rows = (self.row(self.model.preparation.features, k, "intercept") for k in range(len(self._coef)))
         return [row for row in rows if row.coef or row.std_error > 0]
 
     def rows(self, baselines: bool) -> Iterator[Row]:
         yield from self._intercepts()
-        yield from self._listed(None, baselines)
-
-    def _listed(self, terms: Iterable[int] | None, baselines: bool) -> Iterator[Row]:
-        """The rows of these terms of a table, or of all."""
         design = self.model.preparation
-        if not isinstance(design, TableDesign):
-            yield from self._named(design.listed(), baselines)
-            return
-        for position in range(len(design.terms)) if terms is None else terms:
-            listed = design.listed([position])
-            if curve := self._curves.get(position):
-                test = wald_test(self.covariance, curve.features)
-                edf = self.model.inference.edf.get(curve.name, math.nan)
-                yield Row(curve.name, p_value=test.p_value if test else math.nan, edf=edf)
-                listed = (own for own in listed if own[1] > curve.features[-1])
-            yield from self._named(listed, baselines)
+        for term, features in design.spans:
+            yield from self._of_term(term, features.start, baselines)
+        if not design.spans:
+            yield from itertools.starmap(self.row, np.ndindex(design.features, len(self._coef)))
 
-    def _named(self, listed: Iterable[tuple[str, int]], baselines: bool) -> Iterator[Row]:
-        for name, feature in listed:
+    def _of_term(self, term: Term, first: int, baselines: bool) -> Iterator[Row]:
+        if term.is_curve:
+            test = wald_test(self.covariance, first + np.arange(term.unlisted))
+            edf = self.model.inference.edf.get(term.title, math.nan)
+            yield Row(term.title, p_value=test.p_value if test else math.nan, edf=edf)
+        for feature in term.listed():
+            name = term.feature_name(feature)
             if feature != BASELINE:
-                yield from (self.row(feature, output, name) for output in range(len(self._coef)))
+                yield from (self.row(first + feature, output, name) for output in range(len(self._coef)))
             elif baselines:
                 yield Row(name)
 
@@ -147,17 +139,16 @@ class ModelSummary:
         the words of one column do not hide all the other columns.
         """
         coef, design = self.model.coef, self.model.preparation
-        rest = single_features(design)
+        rest = ~design.unlisted
         if rest.sum() * len(self._coef) <= MOST_PRINTED:
             return list(self.rows(baselines=True)), []
         rows = self._intercepts()[:LARGEST_PRINTED]
-        if isinstance(design, TableDesign):
-            sizes = np.add.reduceat(rest, design.starts[:-1], dtype=int)
-            narrow = sizes <= LARGEST_PRINTED
-            if sizes[narrow].sum() * len(self._coef) > MOST_PRINTED:
-                narrow = np.isin(np.arange(len(sizes)), list(self._curves))
-            rows += self._listed(np.flatnonzero(narrow).tolist(), baselines=True)
-            rest &= ~np.repeat(narrow, np.diff(design.starts))
+        narrow = [(term, own) for term, own in design.spans if rest[own].sum() <= LARGEST_PRINTED]
+        if sum(rest[own].sum() for _, own in narrow) * len(self._coef) > MOST_PRINTED:
+            narrow = [(term, own) for term, own in design.spans if term.is_curve]
+        for term, own in narrow:
+            rows += self._of_term(term, own.start, baselines=True)
+            rest[own] = False
         largest = self.largest(LARGEST_PRINTED, rest)
         others = f"the other {np.count_nonzero(rest) * len(self._coef) - len(largest):,} coefficients"
         if len(largest) < np.count_nonzero(coef[..., rest]):

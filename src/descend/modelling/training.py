@@ -15,15 +15,13 @@ from descend.losses.deviances import NegativeBinomial
 from descend.modelling import strengths
 from descend.modelling.absorption import Absorption
 from descend.modelling.model import Model
-from descend.modelling.penalty import Prior
 from descend.modelling.predictor import Design, FitRecord, if_finite
-from descend.modelling.scores import targets_and_margins
 from descend.modelling.shrinkage import Separation, Shrinkage
-from descend.modelling.strengths import FeatureBlock
+from descend.modelling.strengths import FeatureBlock, Prior
 from descend.problems.linear import LinearProblem
 from descend.solve.dispersion import least_alpha, with_fitted_alpha
 from descend.solve.history import Row
-from descend.solve.minimize import minimize
+from descend.solve.minimize import Fit, minimize
 from descend.solve.reml import Strengths, choose_strengths, obstacle
 from descend.solve.result import Result
 
@@ -31,22 +29,18 @@ from descend.solve.result import Result
 @dataclass(frozen=True)
 class Training:
     problem: LinearProblem
-    held_out: Examples | None  # as `as_scored` gives them
     design: Design
-    classes: np.ndarray | None
     keys: Keys
     histograms: np.ndarray  # of a table's numbers
     prior: Prior
     own_blocks: list[FeatureBlock]  # of curves and random intercepts
     shrinkage: Shrinkage | None  # of a table for which the user gave no penalty
-    estimates_alpha: bool  # of a negative binomial
-    absorption: Absorption | None
+    absorption: Absorption
+    classes: np.ndarray | None = None
+    held_out: Examples | None = None  # as `as_scored` gives them
+    estimates_alpha: bool = False  # of a negative binomial
     strengths: Strengths | None = None  # once REML has chosen them
     start: np.ndarray | None = None  # a point near the solution, if that search has left one
-
-    @property
-    def mass(self) -> float:
-        return self.problem.data.mass
 
     @cached_property
     def blocks(self) -> list[FeatureBlock]:
@@ -58,13 +52,9 @@ class Training:
         return strengths.numbered(self.own_blocks, self.design.features) >= 0
 
     @property
-    def variances(self) -> dict[str, float]:
-        return strengths.variances(self.blocks, self.strengths) if self.strengths else {}
-
-    @property
     def weights(self) -> dict[str, float]:
         """The largest l2 and l1, apart from those of curves, random intercepts and swallowed terms."""
-        others = ~(self.declared | (self.absorption.dropped if self.absorption else False))
+        others = ~(self.declared | self.absorption.dropped)
         return {name: float(np.max(own * others)) for name, own in self.problem.penalty.weights.items()}
 
     def tuned(self, **limits: float) -> "Training":
@@ -116,15 +106,15 @@ class Training:
 
     def solve(self, **options: Any) -> Result:
         """From where the tuning ended, with the options of `minimize`."""
-        if self.strengths:
-            return self.strengths.solve(**options)
-        return minimize(self.problem, x0=self.start, **options)
+        if not self.strengths:
+            return minimize(self.problem, x0=self.start, **options)
+        with Fit(**options).running() as fit:
+            return self.strengths.solve(fit)
 
     def penalty_notes(self) -> list[str]:
         problem = self.problem
         notes = self.shrinkage.notes(problem.l2 + np.zeros(self.design.features)) if self.shrinkage else []
-        if self.absorption:
-            notes += self.absorption.notes()
+        notes += self.absorption.notes()
         if self.strengths:
             notes += strengths.notes(self.blocks, self.strengths)
         elif self.blocks:
@@ -141,20 +131,6 @@ class Training:
                 + "; the counts vary no more than Poisson's" * is_least
             )
         return notes
-
-    def held_out_loss(self, coef: np.ndarray, intercept: Any) -> float:
-        """The mean, without the penalty."""
-        rows, loss = self._held_out_known, self.problem.loss
-        with np.errstate(over="ignore", invalid="ignore"):
-            losses = loss.value(*targets_and_margins(rows, loss, coef, intercept))
-            return float(np.average(losses.reshape(len(rows.y), -1).sum(axis=1), weights=rows.weights))
-
-    @cached_property
-    def _held_out_known(self) -> Examples:
-        """Without the rows whose class training did not have."""
-        rows = self.held_out
-        assert rows is not None
-        return rows if self.classes is None or rows.y.ndim == 2 else rows.take(np.flatnonzero(rows.y >= 0))
 
     def model(self, result: Result) -> Model:
         certificate = result.certificate
@@ -173,6 +149,7 @@ class Training:
         )
         coef = np.asarray(result.coef)
         intercept = np.broadcast_to(result.intercept, coef.shape[:-1])
+        variances = strengths.variances(self.blocks, self.strengths) if self.strengths else {}
         return Model(
-            self.problem.loss, coef, intercept, self.classes, self.design, record, variances=self.variances
+            self.problem.loss, coef, intercept, self.classes, self.design, record, variances=variances
         )

@@ -25,16 +25,12 @@ CROWDED = 0.03
 ENTRIES_OF_LINES, MOST_LINES = 2**18, 200
 
 
-def _exposure_is_offset(design: TableDesign) -> bool:
-    return design.roles.exposure is not None and not design.rates
-
-
 def feature_totals(design: Design, problem: LinearProblem) -> np.ndarray | None:
     """Of a table: each feature's weighted sum over the rows, and then the sum of the weights."""
     if not isinstance(design, TableDesign):
         return None
     data = problem.data
-    totals = data.mass * (data.total(_exposed_sums) if _exposure_is_offset(design) else data.means)
+    totals = data.mass * (data.total(_exposed_sums) if design.exposure_is_offset else data.means)
     return totals if np.isfinite(totals).all() and totals[-1] > 0 else None
 
 
@@ -44,14 +40,14 @@ def _exposed_sums(block: Block) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def histograms_of(design: TableDesign, table: Table, data: Examples) -> np.ndarray:
+def histograms_of(design: Design, table: Table, data: Examples) -> np.ndarray:
     """For the numbers and curves, rows of: the encoder's position, a value, and the weight nearest to it."""
     weights = data.weights
-    if _exposure_is_offset(design) and data.offset is not None:
+    if design.exposure_is_offset and data.offset is not None:
         weights = np.exp(data.offset) * (1 if weights is None else weights)
-    lines = sum(isinstance(encoder, Numeric) for encoder in design.encoders)
+    lines = sum(isinstance(encoder, Numeric) for encoder in design.terms)
     parts = [NO_HISTOGRAMS]
-    for position, encoder in enumerate(design.encoders):
+    for position, encoder in enumerate(design.terms):
         if isinstance(encoder, Spline) or (isinstance(encoder, Numeric) and lines <= MOST_LINES):
             values = table.numbers(encoder.column)
             stride = 1 + isinstance(encoder, Numeric) * lines * len(values) // ENTRIES_OF_LINES

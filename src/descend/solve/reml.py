@@ -8,7 +8,6 @@ or, with the term of `laplace.py`, Laplace's approximation.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -67,13 +66,12 @@ class Strengths:
     passes: float
     hessian: Hessian | None  # the last model's, with its own ridge. Under a quadratic loss it is exact
 
-    def solve(self, **options: Any) -> Result:
-        """From where the search ended, with the options of `minimize`."""
-        with Fit(**options).running() as fit:
-            fit.on_path = True
-            warm = fit.warm_start(None, batch=False)
-            warm.hessian, warm.shared = self.hessian, False
-            return fit.solve(self.problem, self.x)
+    def solve(self, fit: Fit) -> Result:
+        """From where the search ended."""
+        fit.on_path = True
+        warm = fit.warm_start(None, batch=False)
+        warm.hessian, warm.shared = self.hessian, False
+        return fit.solve(self.problem, self.x)
 
     @property
     def l2(self) -> np.ndarray:

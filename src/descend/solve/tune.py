@@ -56,7 +56,7 @@ def tune(
     if not isinstance(problem, LinearProblem):
         raise TypeError(f"tune needs a LinearProblem, not {problem!r:.80}")
     started, width = time.perf_counter(), problem.data.width
-    with Fit(tol=tol, max_passes=max_passes, threads=threads).running():  # which checks them
+    with Fit(tol=tol, max_passes=max_passes, threads=threads).running() as fit:
         labels, numbered = _numbered([0] * width if blocks is None else blocks, width)
         l2 = np.array(np.broadcast_to(problem.l2, width))
         for block in range(len(labels)):
@@ -70,7 +70,7 @@ def tune(
         found = choose_strengths(
             problem.with_penalty(l2, problem.l1), numbered, noise, tol=tol, max_passes=max_passes
         )
-        result = found.solve(tol=tol, max_passes=max_passes, threads=threads)
+        result = found.solve(fit)
     result = replace(result, passes=result.passes + found.passes, seconds=time.perf_counter() - started)
     variances = {label: found.variance(block) for block, label in enumerate(labels)}
     notes = tuple(f"{remark}: block {labels[block]!r}" for block, remark in found.remarks.items())

@@ -14,12 +14,12 @@ from descend.files.tables.spelling import value_text
 from descend.files.tables.table import Table
 from descend.files.wording import counted, listing
 from descend.modelling.design.numeric import given_number, is_rising, numbers_in
-from descend.modelling.design.steps import steps_through, steps_to
+from descend.modelling.design.steps import Stepped
 from descend.modelling.design.summary import Summary
-from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, Sign, TermSpec
+from descend.modelling.design.term import BASELINE, MISSING_NAME, Encoder, TermSpec
 
 
-class Bins(Encoder, frozen=True, tag="bins"):
+class Bins(Stepped, frozen=True, tag="bins"):
     """An indicator for each range from one edge up to the next, and for a missing value if `flagged`."""
 
     unit: str
@@ -27,7 +27,6 @@ class Bins(Encoder, frozen=True, tag="bins"):
     flagged: bool
     has_baseline: bool  # then the `reference` has no feature
     reference: int = 0  # a range, by the number of edges below it
-    sign: Sign = 0
     through: int | None = None  # the usual baseline, where the user chose another
     heading: ClassVar[str] = "in bins"
     modifiers: ClassVar[tuple[str, ...]] = (*Encoder.modifiers, "reference", "monotone", "numeric")
@@ -49,9 +48,7 @@ class Bins(Encoder, frozen=True, tag="bins"):
             raise ValueError(
                 f"{option_name('bins')}: {spec.column!r} runs from {ends}, so all its rows fall in one bin"
             )
-        bins = cls(
-            spec.column, summary.unit, list(spec.values), summary.missing > 0, spec.baseline, 0, spec.sign
-        )
+        bins = cls(spec.column, summary.unit, list(spec.values), summary.missing > 0, spec.baseline)
         # Nothing can be measured from a range without rows, as lies below an edge at the smallest value.
         span = (summary.smallest, summary.largest) if summary.numbers else (-math.inf, math.inf)
         lowest, highest = np.searchsorted(bins.edges, span, side="right").tolist()
@@ -59,7 +56,7 @@ class Bins(Encoder, frozen=True, tag="bins"):
         if not lowest <= reference <= highest:
             raise ValueError(f"{option_name('reference')}: no row has {bins._name(reference)}")
         through = lowest if spec.baseline and reference > lowest else None
-        return replace(bins, reference=reference, through=through)
+        return replace(bins, reference=reference, through=through, sign=spec.sign)
 
     def _range_of(self, text: str) -> int:
         """By its name, or by a value in it."""
@@ -112,13 +109,9 @@ class Bins(Encoder, frozen=True, tag="bins"):
             self._ranges > len(self.edges), np.nan, self._ranges - self.reference * self.has_baseline
         )
 
-    def steps(self) -> np.ndarray | None:
-        if self.sign:
-            return steps_to(self._ranks)
-        return None if self.through is None else steps_through(self.through, self.features)
-
-    def signs(self) -> np.ndarray:
-        return self.sign * np.nan_to_num(np.sign(self._ranks))
+    @property
+    def _usual_baseline(self) -> int | None:
+        return self.through
 
     def as_factor(self, other: Encoder) -> Self:
         return replace(self, has_baseline=self.has_baseline and not other.is_smoothed, through=None)

@@ -1,5 +1,6 @@
 """A column as an indicator for each of its levels."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import ClassVar, Self
@@ -13,9 +14,9 @@ from descend.files.tables.spelling import category_keys, clean, may_be_values, r
 from descend.files.tables.table import Table
 from descend.files.wording import counted, listing, natural_key
 from descend.modelling.design.kinds import is_numeric, matches_case
-from descend.modelling.design.steps import steps_through, steps_to
+from descend.modelling.design.steps import Stepped
 from descend.modelling.design.summary import Summary
-from descend.modelling.design.term import BASELINE, MISSING_NAME, MOST_FEATURES, Encoder, Sign, TermSpec
+from descend.modelling.design.term import BASELINE, MISSING_NAME, MOST_FEATURES, Encoder, TermSpec
 
 # So few levels are each worth reading, however thin.
 FEW_LEVELS = 20
@@ -23,16 +24,16 @@ FEW_LEVELS = 20
 THIN = 10
 # A table of steps between more levels would be written out as dense columns.
 MOST_STEPS = 300
+RESIDUAL = "residual"  # among the variances of random intercepts
 
 
-class Categories(Encoder, frozen=True, tag="categories"):
+class Categories(Stepped, frozen=True, tag="categories"):
     """An indicator for each level but the `baseline`. The level "" stands for a missing cell."""
 
     levels: list[str]
     baseline: str | None
     match_case: bool = False
     order: tuple[str, ...] = ()  # of the levels, where it is declared
-    sign: Sign = 0
     reference: str | None = None  # the user's baseline, which effects are measured from even if there is none
     through: str | None = None  # the usual baseline, where the user chose another
     heading: ClassVar[str] = "categories"
@@ -72,7 +73,9 @@ class Categories(Encoder, frozen=True, tag="categories"):
             levels = [*filter(None, summary.order), *[""] * ("" in levels)]
         if baseline is not None:
             levels.remove(baseline)
-        return cls(spec.column, levels, baseline, match_case, summary.order, spec.sign, reference, through)
+        return cls(
+            spec.column, levels, baseline, match_case, summary.order, reference, through, sign=spec.sign
+        )
 
     def describe(self) -> str:
         return f"{len(self.known):,}"
@@ -90,7 +93,7 @@ class Categories(Encoder, frozen=True, tag="categories"):
         return f"{self.column}={level or MISSING_NAME}"
 
     def listed(self) -> list[int]:
-        features = [*range(self.features), *[BASELINE] * (self.baseline is not None)]
+        features = [*super().listed(), *[BASELINE] * (self.baseline is not None)]
         known, places = self.known, self._places
         return sorted(features, key=lambda k: (not known[k], places.get(known[k], 0), natural_key(known[k])))
 
@@ -107,13 +110,9 @@ class Categories(Encoder, frozen=True, tag="categories"):
         places = self._places
         return np.array([places.get(level, np.nan) for level in self.levels]) - places.get(self.baseline, 0)
 
-    def steps(self) -> np.ndarray | None:
-        if self.sign:
-            return steps_to(self._ranks)
-        return None if self.through is None else steps_through(self.levels.index(self.through), self.features)
-
-    def signs(self) -> np.ndarray:
-        return self.sign * np.nan_to_num(np.sign(self._ranks)) if self.sign else super().signs()
+    @property
+    def _usual_baseline(self) -> int | None:
+        return None if self.through is None else self.levels.index(self.through)
 
     def as_factor(self, other: Encoder) -> Self:
         factor = replace(self, levels=self.known, baseline=None) if other.is_smoothed else self
@@ -132,6 +131,49 @@ class Categories(Encoder, frozen=True, tag="categories"):
             )
         positions[positions == self.features] = BASELINE
         yield Codes(column.by_row(positions), self.features, self.steps())
+
+
+class _Unlisted(Categories, frozen=True):
+    """Levels that are not read one by one. None is a baseline, and a new one is 0."""
+
+    modifiers: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def why_shrunk(cls, summary: Summary, target: Summary) -> str:
+        return ""
+
+    @classmethod
+    def learn(cls, spec: TermSpec, summary: Summary) -> Self | str:
+        return super().learn(dataclasses.replace(spec, baseline=False), summary)
+
+    @property
+    def unlisted(self) -> int:
+        return self.features
+
+
+class Absorbed(_Unlisted, frozen=True, tag="absorbed"):
+    """Fixed effects. They are free, and `absorption.py` centres them."""
+
+    heading: ClassVar[str] = "absorbed effects"
+    absorbed: ClassVar[bool] = True
+    if_unseen: ClassVar[str] = "counts as the average level"
+
+
+class Random(_Unlisted, frozen=True, tag="random"):
+    """Random intercepts. They are normal about 0, with one variance."""
+
+    heading: ClassVar[str] = "random intercepts"
+    sums_to_one: ClassVar[bool] = False
+
+    @classmethod
+    def learn(cls, spec: TermSpec, summary: Summary) -> Self | str:
+        if spec.column == RESIDUAL:
+            raise ValueError(f"{flag('random')}: rename {RESIDUAL!r}, as the noise's variance has that name")
+        # A lone level is kept too, so that each column has a variance.
+        return super().learn(dataclasses.replace(spec, intercept=False), summary)
+
+    def blocks(self) -> np.ndarray:
+        return np.zeros(self.features, int)
 
 
 def _level(spec: TermSpec, text: str, levels: list[str], match_case: bool) -> str:

@@ -26,6 +26,22 @@ class Interaction(Term, frozen=True):
         return cls(first.as_factor(second), second.as_factor(first))
 
     @property
+    def columns(self) -> tuple[str, ...]:
+        return self.first.column, self.second.column
+
+    @property
+    def title(self) -> str:
+        return f"{self.first.title}:{self.second.title}"
+
+    @property
+    def is_curve(self) -> bool:
+        return self.first.is_curve or self.second.is_curve
+
+    @property
+    def unlisted(self) -> int:
+        return self.features * self.is_curve
+
+    @property
     def features(self) -> int:
         return self.first.features * self.second.features
 
@@ -34,6 +50,8 @@ class Interaction(Term, frozen=True):
         return f"{self.first.feature_name(own)}:{self.second.feature_name(other)}"
 
     def listed(self) -> list[int]:
+        if self.is_curve:
+            return []
         pairs = itertools.product(self.first.listed(), self.second.listed())
         return [own * self.second.features + other for own, other in pairs if BASELINE not in (own, other)]
 

@@ -53,17 +53,17 @@ def learn_design(summaries: Mapping[str, Summary], recipe: Recipe) -> Choices:
         if isinstance(kind := _kind(spec, summary, recipe), str):
             left_out[kind].append(name)
             continue
-        if spec.by_default and not spec.free:
-            if reason := kind.why_shrunk(summary, target):
-                shrunk[reason].append(name)
-            spec = replace(spec, free=not reason)
+        is_free = spec.unpenalised or recipe.default_penalty
+        if is_free and not spec.unpenalised and (reason := kind.why_shrunk(summary, target)):
+            shrunk[reason].append(name)
+            is_free = False
         with faults.noting():
-            encoder = kind.learn(replace(spec, baseline=spec.free and has_constant), summary)
+            encoder = kind.learn(replace(spec, baseline=is_free and has_constant), summary)
             if isinstance(encoder, str):
                 left_out[encoder].append(name)
                 continue
             encoders.append(encoder)
-            if spec.free and kind.sums_to_one and not has_constant:
+            if is_free and kind.sums_to_one and not has_constant:
                 has_constant = True
                 if name in itertools.chain(*recipe.interactions):
                     contrast = kind.learn(replace(spec, baseline=True), summary)

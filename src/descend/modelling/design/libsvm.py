@@ -1,6 +1,6 @@
 """How a LIBSVM file's indices become a model's features, in training and ever after."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,19 +9,22 @@ from scipy.sparse import csr_array, eye_array
 
 from descend.files.examples import Examples
 from descend.files.flags import flag
+from descend.modelling.design.term import Terms
 from descend.modelling.labels import are_lists
+from descend.modelling.options import Notify
 
 # Up to this width, a coefficient for each column costs too little to be worth leaving any out.
 ALWAYS_DENSE_WIDTH = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class LibsvmLayout:
+class LibsvmLayout(Terms):
     index_base: int
     width: int
     # Where most columns are empty, as with hashed indices, only these have coefficients. The rest would be 0.
     columns: np.ndarray | None = None
     multilabel: bool = False  # a row has any number of labels
+    exposure_is_offset = False
 
     @classmethod
     def learn(cls, data: Examples, zero_based: bool = False) -> Self:
@@ -55,14 +58,11 @@ class LibsvmLayout:
     def describe(self) -> str:
         return f"{self.width:,} features from index {self.index_base}"
 
-    def listed(self) -> Iterator[tuple[str, int]]:
-        return ((self.feature_name(feature), feature) for feature in range(self.features))
-
     @property
     def to_original_units(self) -> Any:
-        return eye_array(self.features + 1)
+        return eye_array(self.features + 1, format="csr")
 
-    def prepare(self, data: Examples) -> tuple[Examples, list[str]]:
+    def prepare(self, data: Examples, notify: Notify) -> Examples:
         """Turn a file's rows into features, with notices of what was left out."""
         X = data.X
         if X.nnz and X.indices.min() < self.index_base:
@@ -72,13 +72,12 @@ class LibsvmLayout:
                 f"fit it with {flag('zero_based', True)}, and otherwise add 1 to the indices here",
             )
         last = self.index_base + self.width - 1
-        notices = []
         if X.shape[1] - 1 > last:
-            beyond = np.count_nonzero(X.indices > last)
-            notices.append(f"ignored {beyond:,} values with an index above {last}, the last in training")
+            beyond = f"{np.count_nonzero(X.indices > last):,} values with an index above {last}"
+            notify(f"{data.places.path}: ignored {beyond}, the last in training")
         shape = X.shape[0], max(self.width, X.shape[1] - self.index_base)
         columns = csr_array((X.data, X.indices - self.index_base, X.indptr), shape=shape)
-        return replace(data, X=self._select(columns)), notices
+        return replace(data, X=self._select(columns))
 
     def transform(self, X: Any) -> Any:
         """Turn a checked matrix with the training columns into features.

@@ -30,7 +30,8 @@ def feature_matrix(terms: Sequence[Term], table: Table, notices: list[str]) -> A
         width += term.features
     faults.check()
     rows = len(table.places)
-    if width <= DENSE_RATIO * len(parts) and not any(issparse(part) for _, part in parts):
+    needs_blocks = any(term.absorbed for term in terms) or any(issparse(part) for _, part in parts)
+    if width <= DENSE_RATIO * len(parts) and not needs_blocks:
         return _from_slots([(first, slot) for first, part in parts for slot in slots_of(part)], (rows, width))
 
     blocks, slots, start = list[Any](), list[tuple[int, Slot]](), 0

@@ -21,7 +21,7 @@ from descend.files.tables.spelling import (
 from descend.files.tables.table import KINDS, Table
 from descend.files.wording import counted
 from descend.modelling.design.summary import Summary
-from descend.modelling.design.term import MISSING_NAME, Encoder, Sign, Slot, TermSpec
+from descend.modelling.design.term import CONSTANT, MISSING_NAME, Encoder, Entries, Sign, Slot, TermSpec
 
 UNIT_NAMES = {DATE: " (days since 1970)", DURATION: " (seconds)"}
 
@@ -68,9 +68,10 @@ class Numeric(Encoder, frozen=True, tag="numeric"):
     def signs(self) -> np.ndarray:
         return np.array([self.sign, 0][: self.features])
 
-    def standardisation(self) -> tuple[np.ndarray, np.ndarray]:
-        scale, shift = [1 / self.scale, 1.0], [-self.centre / self.scale, 0.0]
-        return np.array(scale[: self.features]), np.array(shift[: self.features])
+    def in_original_units(self) -> Entries:
+        kept = slice(2 + self.flagged)
+        values = np.array([1 / self.scale, -self.centre / self.scale, 1.0])
+        return Entries(values[kept], np.array([0, CONSTANT, 1])[kept], np.array([0, 0, 1])[kept])
 
     def encode(self, table: Table, notices: list[str]) -> Iterator[Slot]:
         values, missing = filled_numbers(

@@ -10,8 +10,7 @@ from descend.files.tables.source import Source
 from descend.files.tables.spelling import Locale
 from descend.files.wording import listing
 from descend.losses.named import named_loss
-from descend.modelling.design.registry import ENCODERS
-from descend.modelling.design.table import Roles
+from descend.modelling.design.table import ENCODERS, Roles
 from descend.modelling.design.term import Sign, TermSpec
 from descend.modelling.options import KEYS, SECOND_CLUSTER, Reading, Setup
 
@@ -57,7 +56,7 @@ class Recipe:
     @property
     def free(self) -> set[str]:
         """Of any penalty, by the user's choice."""
-        return {term.column for term in self.terms if term.free}
+        return {term.column for term in self.terms if term.unpenalised}
 
 
 def locale_of(reading: Reading) -> Locale:
@@ -117,7 +116,6 @@ def _term(name: str, uses: Mapping[str, Any], declared: bool, is_key: bool, setu
     if declared and uses.keys() <= set(ENCODERS["categorical"].modifiers):
         option = "categorical"
     kind = ENCODERS[option] if option else None
-    free = "unpenalised" in uses or (setup.l2 == 0 and not setup.l1)
     return TermSpec(
         name,
         kind,
@@ -127,9 +125,7 @@ def _term(name: str, uses: Mapping[str, Any], declared: bool, is_key: bool, setu
         match_case=setup.match_case or option == "absorb",  # identifiers, whose levels nobody looks through
         standardize=not setup.no_standardize,
         intercept=not setup.no_intercept,
-        free=free,
-        by_default=not setup.gives_penalty,
-        unpenalised=free,
+        unpenalised="unpenalised" in uses or (setup.l2 == 0 and not setup.l1),
         smooth=setup.smooth and not kind and "numeric" not in uses,
         sign=_sign(name, uses, setup),
         reference=uses.get("reference", [None])[0],

@@ -111,6 +111,18 @@ class Spline(Encoder, frozen=True, tag="spline"):
     def features(self) -> int:
         return self.functions + self.flagged
 
+    @property
+    def title(self) -> str:
+        return f"spline({quantity_name(self.column, '', self.logged)})"
+
+    @property
+    def is_curve(self) -> bool:
+        return self.penalised
+
+    @property
+    def unlisted(self) -> int:
+        return self.functions * self.penalised
+
     def feature_name(self, feature: int) -> str:
         if feature == self.functions:
             return f"{self.column}={MISSING_NAME}"

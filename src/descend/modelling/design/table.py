@@ -5,10 +5,11 @@ Applying a design depends on nothing but the rows given, so any part of a table 
 
 import bisect
 import functools
-import itertools
-from collections.abc import Collection, Iterable, Iterator
+import operator
+import pkgutil
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,10 +26,18 @@ from descend.modelling.design.categories import Categories, positions_among
 from descend.modelling.design.interactions import Interaction
 from descend.modelling.design.matching import as_flags, as_levels, as_quantity, find_columns
 from descend.modelling.design.matrix import feature_matrix
-from descend.modelling.design.registry import AnyEncoder
-from descend.modelling.design.term import BASELINE, Encoder, Term
+from descend.modelling.design.numeric import Numeric
+from descend.modelling.design.term import CONSTANT, Encoder, Entries, Term, Terms
+from descend.modelling.options import KINDS, Notify
 
 MOST_NOTICES = 5
+ENCODERS: dict[str, type[Encoder]] = {
+    option: pkgutil.resolve_name(f"{__package__}.{kind.encoder}") for option, kind in KINDS.items()
+}
+if TYPE_CHECKING:
+    AnyEncoder = Encoder
+else:  # msgspec reads a union by its tags
+    AnyEncoder = functools.reduce(operator.or_, ENCODERS.values(), Numeric)
 
 
 class Roles(Struct, frozen=True):
@@ -44,7 +53,7 @@ class Roles(Struct, frozen=True):
         return [name for name in asdict(self).values() if name is not None]
 
 
-class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", tag="table"):
+class TableDesign(Struct, Terms, frozen=True, eq=False, dict=True, tag_field="kind", tag="table"):
     columns: list[str]  # all that the training table had, in order
     has_header: bool
     locale: Locale = field(name="spelling")
@@ -65,19 +74,14 @@ class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", ta
     multilabel: ClassVar[bool] = False
 
     @functools.cached_property
-    def terms(self) -> list[Term]:
+    def terms(self) -> list[Encoder | Interaction]:  # type: ignore[override]
         factors = {encoder.column: encoder for encoder in self.encoders}
         factors |= {self.contrast.column: self.contrast} if self.contrast else {}
         return [*self.encoders, *(Interaction.of(factors[a], factors[b]) for a, b in self.interactions)]
 
-    @functools.cached_property
-    def starts(self) -> list[int]:
-        """Each term's first feature, and then the number of features."""
-        return [0, *itertools.accumulate(term.features for term in self.terms)]
-
     @property
-    def features(self) -> int:
-        return self.starts[-1]
+    def exposure_is_offset(self) -> bool:
+        return self.roles.exposure is not None and not self.rates
 
     @property
     def width(self) -> int:
@@ -85,65 +89,53 @@ class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", ta
 
     def feature_name(self, feature: int) -> str:
         """In the user's words, such as `age`, `kind=rare` or `25<=age<60`."""
-        k = bisect.bisect(self.starts, feature) - 1
-        return self.terms[k].feature_name(feature - self.starts[k])
-
-    def listed(self, terms: Iterable[int] | None = None) -> Iterator[tuple[str, int]]:
-        """Each feature's name and number, or a baseline's name and BASELINE, in the order for people."""
-        for position in range(len(self.terms)) if terms is None else terms:
-            term, first = self.terms[position], self.starts[position]
-            yield from ((term.feature_name(k), k if k == BASELINE else first + k) for k in term.listed())
+        term, own = self.spans[bisect.bisect(self.spans, feature, key=lambda span: span[1].start) - 1]
+        return term.feature_name(feature - own.start)
 
     def features_of(self, columns: Collection[str]) -> np.ndarray:
         """For each feature, whether it comes from these columns alone."""
-        origins = [*([encoder.column] for encoder in self.encoders), *self.interactions]
-        return np.repeat([all(name in columns for name in names) for names in origins], np.diff(self.starts))
-
-    def level_groups(self) -> np.ndarray:
-        """For each feature, the first of those that stand or fall with it, as a column's levels do."""
-        sizes = np.diff(self.starts)
-        grouped = np.repeat([term.grouped for term in self.terms], sizes)
-        return np.where(grouped, np.repeat(self.starts[:-1], sizes), np.arange(self.features))
+        return self.by_feature(lambda term: all(name in columns for name in term.columns))
 
     def describe(self) -> str:
         roles = ", ".join(f"{role} {name}" for role, name in asdict(self.roles).items() if name)
         return f"{self.features:,} features from {len(self.encoders):,} columns; {roles}"
 
     @functools.cached_property
-    @np.errstate(all="ignore")
     def to_original_units(self) -> sp.csr_array:
         """The matrix that turns the coefficients, intercept last, into those of the plain columns."""
-        firsts = {encoder.column: first for encoder, first in zip(self.encoders, self.starts, strict=False)}
-        scale, shift = np.hstack([encoder.standardisation() for encoder in self.encoders])
-        alone, intercept = np.arange(len(scale)), self.features
-        entries: list[tuple[Any, ...]] = [
-            (scale, alone, alone),
-            (shift, intercept, alone),
-            (np.ones(1), intercept, intercept),
-        ]
-        for term, first in zip(self.terms, self.starts, strict=False):
-            if isinstance(term, Encoder) and (steps := term.steps()) is not None:
-                entries.append((1.0, *first + np.array(np.nonzero(steps - np.eye(len(steps))))))
-            if not isinstance(term, Interaction):
-                continue
-            (scale_a, shift_a), (scale_b, shift_b) = (
-                term.first.standardisation(),
-                term.second.standardisation(),
-            )
-            products = first + np.arange(len(scale_a) * len(scale_b)).reshape(len(scale_a), -1)
-            entries.append((np.outer(scale_a, scale_b), products, products))
-            # A product with a centred column holds the other column alone too.
-            if shift_b.any():
-                alone = firsts[term.first.column] + np.arange(len(scale_a))
-                entries.append((np.outer(scale_a, shift_b), alone[:, None], products))
-            if shift_a.any():
-                alone = firsts[term.second.column] + np.arange(len(scale_b))
-                entries.append((np.outer(shift_a, scale_b), alone, products))
-                entries.append((np.outer(shift_a, shift_b), intercept, products))
-        values, rows, columns = np.hstack(
-            [np.reshape(np.broadcast_arrays(*entry), (3, -1)) for entry in entries]
+        return self.change_of_basis(lambda encoder: encoder.in_original_units())
+
+    @np.errstate(all="ignore")
+    def change_of_basis(self, entries_of: Callable[[Encoder], Entries]) -> sp.csr_array:
+        """Of all terms and then the intercept, from that of each column."""
+        firsts = {term.columns: own.start for term, own in self.spans}
+
+        def placed(term: Term, rows: np.ndarray) -> np.ndarray:
+            return np.where(rows == CONSTANT, self.features, firsts[term.columns] + rows)
+
+        def product(term: Interaction) -> Entries:
+            own = Entries(*(part[:, None] for part in entries_of(term.first)))
+            other = entries_of(term.second)
+            # A product with a constant is the other factor alone.
+            rows = placed(term, own.rows * term.second.features + other.rows)
+            rows = np.where(own.rows == CONSTANT, placed(term.second, other.rows), rows)
+            rows = np.where(other.rows == CONSTANT, placed(term.first, own.rows), rows)
+            columns = own.columns * (other.columns.max() + 1) + other.columns
+            return Entries((own.values * other.values).ravel(), rows.ravel(), columns.ravel())
+
+        parts, width = [], 0
+        for term in self.terms:
+            if isinstance(term, Interaction):
+                values, rows, columns = product(term)
+            else:
+                values, rows, columns = entries_of(term)
+                rows = placed(term, rows)
+            parts.append((values, rows, width + columns))
+            width += columns.max() + 1
+        values, rows, columns = map(
+            np.concatenate, zip(*parts, ([1.0], [self.features], [width]), strict=True)
         )
-        return sp.csr_array((values, (rows.astype(int), columns.astype(int))), shape=(intercept + 1,) * 2)
+        return sp.csr_array((values, (rows, columns)), shape=(self.features + 1, width + 1))
 
     def read(self, source: Source, given: Locale) -> Table:
         """The model's columns, under their names and with their meanings in training."""
@@ -181,7 +173,7 @@ class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", ta
             return column
         return as_quantity(replace(column, declared=False), self.formats.get(name, ColumnFormat()))
 
-    def prepare(self, table: Table) -> tuple[Examples, list[str]]:
+    def prepare(self, table: Table, notify: Notify) -> Examples:
         """The features and the offset, with notices of what was new."""
         notices = [f"{name} {column.remark}" for name, column in table.columns.items() if column.remark]
         with (faults := Faults()).noting():
@@ -189,8 +181,9 @@ class TableDesign(Struct, frozen=True, eq=False, dict=True, tag_field="kind", ta
         with faults.noting():
             offset = None if self.roles.offset is None else _complete(table, self.roles.offset, "offset")
         faults.check()
-        data = Examples(X, offset=offset, places=table.places)
-        return data, first_few(notices, MOST_NOTICES, "such notice")
+        for text in first_few(notices, MOST_NOTICES, "such notice"):
+            notify(f"{table.places.path}: {text}")
+        return Examples(X, offset=offset, places=table.places)
 
     def exposure(self, table: Table) -> np.ndarray | None:
         """NaN where it is missing, and None if the model or the table has no such column."""

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from descend.data.block import Block
 from descend.data.dataset import ROW_WORK
 from descend.data.matrix import Matrix
 from descend.kernels.threads import parallel_map, shares
-from descend.modelling.inference.curvature import listed_slopes
-from descend.modelling.inference.sandwich import Sandwich, products
+from descend.modelling.inference.curvature import row_slopes
+from descend.modelling.inference.sandwich import Sandwich
 from descend.numerics import maths
+from descend.solve.laplace import products
 
 SUMS_AT_A_TIME = 2**21
 # A fit absorbs part of the clusters' residuals. Where a term's variance keeps less than the first of these
@@ -40,13 +40,11 @@ class Clusters:
     def __init__(self, sandwich: Sandwich, keys: np.ndarray) -> None:
         problem, point = sandwich.problem, sandwich.point
         self._sandwich, self._rows, self._codes = sandwich, problem.local_data.whole, keys.astype(np.int32)
-        masses = np.bincount(self._codes, maths.to_numpy(self._rows.weights))
+        weights = maths.to_numpy(self._rows.weights)
+        masses = np.bincount(self._codes, weights)
         self.count = int(np.count_nonzero(masses))
-        self._slopes = np.concatenate(problem.data.total(listed_slopes, problem.loss, point, passes=0))
-        self._curvatures, curved = maths.to_numpy(self._rows.weights), sandwich.observed_loss
-        if not curved.quadratic:
-            curvatures = problem.data.total(Block.listed_curvatures, curved, point, passes=0)
-            self._curvatures = np.concatenate([maths.to_numpy(own) for own in curvatures])
+        self._slopes = weights * row_slopes(self._rows, problem.loss, point)
+        self._curvatures = maths.to_numpy(self._rows.curvatures(sandwich.observed_loss, point))
 
         terms = len(sandwich.covered)
         self.meat = np.zeros((terms, terms))

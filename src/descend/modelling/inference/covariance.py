@@ -6,7 +6,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from descend.files.flags import flag
-from descend.modelling.design.table import TableDesign
 from descend.modelling.predictor import Predictor
 
 ENTRIES_AT_A_TIME = 2**20
@@ -28,10 +27,13 @@ def critical_value(degrees: Any, level: float = 0.95) -> Any:
 
 
 def satterthwaite(residual: Any, shares: np.ndarray, degrees: np.ndarray) -> Any:
-    """The degrees of freedom of a sum of estimated variances. With few groups, they are few."""
+    """The degrees of freedom of a sum of estimated variances. With few groups, they are few.
+
+    `shares` and `degrees` have a row for each variance but the residual one.
+    """
     if not len(shares):
         return residual
-    combined = 1 / ((1 / degrees) @ shares**2 + (1 - shares.sum(axis=0)) ** 2 / residual)
+    combined = 1 / ((shares**2 / degrees).sum(axis=0) + (1 - shares.sum(axis=0)) ** 2 / residual)
     return np.clip(combined, 1.0, residual)
 
 
@@ -74,16 +76,19 @@ class Covariance:
         biases = self.model.inference.biases
         return contrasts[:, self.covered] @ np.array(biases) if biases else np.zeros(contrasts.shape[0])
 
-    def refusal(self, wanted: str, otherwise: str) -> ValueError:
+    def refusal(self, wanted: str, otherwise: str = "") -> ValueError:
         return ValueError(f"this model has no {wanted}: {self.reason(otherwise)}")
 
-    def reason(self, otherwise: str) -> str:
+    def reason(self, otherwise: str = "") -> str:
         """Why something has no error, as the summary says; or else for the reason given."""
         found = self.model.inference
         if found.errors and self.matrices is None:
             return "an earlier version saved it without the covariance, so fit it again"
         reasons = [own.removeprefix(f"{NO_ERRORS}s: ") for own in found.remarks if own.startswith(NO_ERRORS)]
-        return "; ".join(reasons) or otherwise
+        if reasons or otherwise:
+            return "; ".join(reasons) or otherwise
+        absorbs = self.model.preparation.absorbed.any()
+        return "absorbed levels have no errors" if absorbs else "the data leave them unknown"
 
     def errors(self, contrasts: sp.csr_array) -> Errors:
         """`contrasts` has a column for each feature, and then one for the intercept."""
@@ -115,15 +120,14 @@ class Covariance:
 
     def _beside_groups(self, contrasts: np.ndarray) -> Any:
         """Few groups leave the intercept few degrees of freedom, but not its sum with a group's effect."""
-        model, design, matrix = self.model, self.model.preparation, self.model.covariances["model"][0]
-        assert isinstance(design, TableDesign)
+        model, matrix = self.model, self.model.covariances["model"][0]
         precisions, columns = np.array(model.inference.prior_precisions), contrasts @ matrix
         shares, degrees = [], []
-        for encoder, first, last in zip(design.encoders, design.starts, design.starts[1:], strict=False):
-            if model.variances.get(encoder.column) and (own := self.places(np.arange(first, last)))[0] >= 0:
+        for term, features in model.preparation.spans:
+            if model.variances.get(term.name) and (own := self.places(np.r_[features]))[0] >= 0:
                 kept = np.eye(len(own)) - precisions[own] * matrix[np.ix_(own, own)]
                 shares.append(columns[:, own] ** 2 @ precisions[own] / np.vecdot(columns, contrasts))
-                degrees.append(np.vdot(kept, kept.T))
+                degrees.append([np.vdot(kept, kept.T)])
         return satterthwaite(self.residual_degrees, np.array(shares), np.array(degrees)) if shares else np.nan
 
 

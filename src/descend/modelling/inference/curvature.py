@@ -62,11 +62,6 @@ def row_slopes(block: Block, loss: LossTerm, point: Point) -> np.ndarray:
     return point.cache.recall((block.key, "slopes"), compute)
 
 
-def listed_slopes(block: Block, loss: LossTerm, point: Point) -> list[np.ndarray]:
-    """Weighted, and in a list, so that the blocks' are joined and not added."""
-    return [maths.to_numpy(block.weights) * row_slopes(block, loss, point)]
-
-
 def window_of(problem: LinearProblem, point: Point) -> Window | str:
     """For a loss with no likelihood. A text says why there is none."""
     loss, tau = problem.loss, getattr(problem.loss, "tau", 0.5)

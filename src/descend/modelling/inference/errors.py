@@ -8,33 +8,27 @@
 Weights are precisions: a row of weight w has the variance of a mean of w rows, and still counts as one.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from descend.linalg.hessian_operator import HessianOperator
+from descend.modelling.design.categories import Categories
 from descend.modelling.design.splines import Spline
-from descend.modelling.design.table import TableDesign
 from descend.modelling.design.words import Words
 from descend.modelling.estimability import EVENTS_PER_PARAMETER, event_share, involved, separating_directions
 from descend.modelling.inference.clusters import Clusters, TwoWayClusters
 from descend.modelling.inference.covariance import largest_errors, satterthwaite
 from descend.modelling.inference.curvature import window_of
 from descend.modelling.inference.goodness import Goodness, has_likelihood
-from descend.modelling.inference.levels import (
-    has_fitted_prior,
-    incidental_biases,
-    level_priors,
-    random_shares,
-    rests_on_exact_levels,
-)
 from descend.modelling.inference.sandwich import MOST_FEATURES, RIGID, Sandwich, hessian_kind
-from descend.modelling.inference.terms import curves_of, single_features, unlisted
 from descend.modelling.predictor import NOT_INFERRED, Inference, if_finite
 from descend.modelling.shrinkage import FEW_FEATURES
 from descend.modelling.splitting import clusters_of
 from descend.modelling.training import Training
+from descend.solve.reml import EXACT
 from descend.solve.result import Result, Status
 
 # In standard errors. The interval of a term that the shrinking of others moves further would miss too often.
@@ -49,6 +43,11 @@ FEW_LEVELS = 100
 MOST_SOLVES = 20
 # Of the variance that a curve's first bend would have if free. With none, bands miss slight bends.
 UNSURE = 0.5
+# Over a random level's rows, about the share by which `incidental_bias` is understated.
+# The levels' variance comes out too low, and the more so the smaller they are.
+UNDERSTATED = 4
+# Of a variance. A term that varies within the levels has far less from them, and any other nearly all.
+SLIGHT_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -83,27 +82,27 @@ def infer(training: Training, result: Result, cross_validated: bool = False) -> 
     if result.status not in (Status.CERTIFIED, Status.STATIONARY):
         return _without_errors("the fit stopped short of the optimum")
     point, penalised = problem.point(result.x), np.broadcast_to(problem.l2, problem.data.width) > 0
-    is_ridge = penalised.all() and not has_fitted_prior(training).all()
+    is_ridge = penalised.all() and not _has_fitted_prior(training).all()
     covered = np.arange(problem.shape[-1]) if is_ridge else _covered(training, penalised)
     if obstacle := _obstacle(training, covered):
         if problem.data.outputs or not has_likelihood(loss):
             return _without_errors(obstacle)
         # For the lasso, the coefficients that are not 0 count the parameters (Zou, Hastie, Tibshirani, 2007).
         parameters = int(np.count_nonzero(result.x)) if problem.penalty.sparsifies else np.nan
-        goodness = Goodness(problem, point, training.mass, parameters, None)
+        goodness = Goodness(problem, point, parameters, None)
         return _without_errors(obstacle, Inference([], **goodness.figures(training.estimates_alpha)))
 
     window = None if has_likelihood(loss) else window_of(problem, point)
     if isinstance(window, str):
         return _without_errors(window)
-    dropped, absorbed = training.shrinkage.aliased if training.shrinkage else np.array(False), 0
-    if training.absorption:
-        dropped, absorbed = dropped | training.absorption.dropped, training.absorption.parameters
+    dropped = training.absorption.dropped | (training.shrinkage.aliased if training.shrinkage else False)
+    absorbed = training.absorption.parameters
     # Cross-validation has scaled the strengths that REML chose.
     strengths = None if cross_validated else training.strengths
-    sandwich = Sandwich(problem, point, training.mass, window, dropped, covered, strengths, absorbed)
-    goodness = Goodness(problem, point, training.mass, sandwich.parameters, window)
-    figures = Inference([], **goodness.figures(training.estimates_alpha), edf=_curves_edf(training, sandwich))
+    sandwich = Sandwich(problem, point, window, dropped, covered, strengths, absorbed)
+    goodness = Goodness(problem, point, sandwich.parameters, window)
+    edf = {name: float(sandwich.effective_degrees[own].sum()) for name, own in training.design.curves.items()}
+    figures = Inference([], **goodness.figures(training.estimates_alpha), edf=edf)
     if cross_validated:
         return _without_errors("cross-validation chose the penalty from the same rows", figures)
     if is_ridge:
@@ -118,23 +117,14 @@ def infer(training: Training, result: Result, cross_validated: bool = False) -> 
     return _with_errors(training, result, sandwich, goodness, figures)
 
 
-def _curves_edf(training: Training, sandwich: Sandwich) -> dict[str, float]:
-    curves = curves_of(training.design).values()
-    return {name: float(sandwich.effective_degrees[features].sum()) for name, features in curves}
-
-
 def _covered(training: Training, penalised: np.ndarray) -> np.ndarray:
     """All but absorbed levels with their intercept, and the features of wide terms that are shrunk."""
-    problem, design = training.problem, training.design
-    if not isinstance(design, TableDesign):
-        return np.arange(problem.shape[-1])
-    absorbed = unlisted(design) & ~penalised
-    covered, curves = np.append(~absorbed, problem.intercept and not absorbed.any()), curves_of(design)
-    for position, term in enumerate(design.terms):
-        own = slice(*design.starts[position : position + 2])
+    absorbed = training.design.absorbed
+    covered = np.append(~absorbed, training.problem.intercept and not absorbed.any())
+    for term, own in training.design.spans:
         if term.features > FEW_LEVELS and penalised[own].all():
             # A curve's test needs its covariance. Words are no levels, and would make each solve dear.
-            is_tested = position in curves and term.features <= MOST_FEATURES / 2
+            is_tested = term.is_curve and term.features <= MOST_FEATURES / 2
             covered[own] = is_tested or isinstance(term, Words)
     return np.flatnonzero(covered)
 
@@ -180,10 +170,10 @@ def _with_errors(
     # In the original units, a term may have a part in an interaction that is not covered.
     withheld = np.count_nonzero(contrasts, axis=1) < (to_original_units != 0).sum(axis=1)
     unsound, remarks = np.zeros(len(covered), bool), []
-    withheld |= np.append(~single_features(training.design), False)[covered]
-    if training.absorption:  # which has its own remark on them
-        withheld |= training.absorption.dropped[covered]
-    for reason, terms, spared in _withheld(training, result, sandwich, contrasts, usual):
+    # Terms that absorbed effects repeat have a remark of their own.
+    withheld |= np.append(training.design.unlisted | training.absorption.dropped, False)[covered]
+    shares, random_degrees, on_exact = _random_shares(training, sandwich)
+    for reason, terms, spared in _withheld(training, result, sandwich, contrasts, usual, on_exact):
         if (terms & ~withheld).any():
             remarks.append(f"no standard error for a term that {reason}")
         withheld, unsound = withheld | terms, unsound | (terms & ~spared)
@@ -198,16 +188,15 @@ def _with_errors(
         values = np.broadcast_to(np.where(left_out, np.nan, values), len(covered))
         return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
-    unseen = level_priors(training)
-    biases = incidental_biases(training, sandwich, unseen)
+    unseen = _level_priors(training)
+    biases = _incidental_biases(training, sandwich, unseen)
     if (~withheld & (np.abs(contrasts @ biases) > SLIGHT_BIAS * usual)).any():
         remarks.append(
             "levels of few rows bias the estimates, so the intervals are stretched to allow for that"
         )
         figures = replace(figures, biases=biases.tolist())
     precisions = np.append(sandwich.l2, 0.0)[covered] * sandwich.mass / goodness.dispersion
-    shares = random_shares(training, sandwich)
-    degrees = {name: satterthwaite(own.degrees, *shares) for name, own in kinds.items()}
+    degrees = {name: satterthwaite(own.degrees, shares, random_degrees) for name, own in kinds.items()}
     figures = replace(
         figures,
         remarks=remarks,
@@ -220,7 +209,7 @@ def _with_errors(
         unseen=unseen,
     )
     covariances = {name: own.stored() for name, own in kinds.items()}
-    others = np.delete(has_fitted_prior(training), covered[covered < training.design.features])
+    others = np.delete(_has_fitted_prior(training), covered[covered < training.design.features])
     has_levels = len(others) > 0 and others.all()
     return Inferred(figures, covariances, sandwich.level_variances(dispersion) if has_levels else None)
 
@@ -232,8 +221,7 @@ def _of_unsure_bends(training: Training, sandwich: Sandwich, dispersion: float, 
     gets back some of what shrinking took, up to `most`, and the other coefficients move with it.
     """
     design, covered, block = training.design, sandwich.covered, sandwich.expected.block
-    starts = zip(design.encoders, design.starts, strict=False) if isinstance(design, TableDesign) else ()
-    curves = [(own, first) for own, first in starts if isinstance(own, Spline) and not own.sign]
+    curves = [(term, own.start) for term, own in design.spans if isinstance(term, Spline) and not term.sign]
     bends = np.array([k for own, first in curves for k in first + np.flatnonzero(own.blocks() == 0)[:1]], int)
     places, kept = np.searchsorted(covered, bends), sandwich.effective_degrees[bends]
     variances = block.diagonal()[places]
@@ -268,14 +256,19 @@ def _by_clusters(sandwich: Sandwich, goodness: Goodness, training: Training) -> 
     """And the number of clusters, which of two columns is the smaller. The corrections are fixest's."""
     keys = clusters_of(training.keys)
     clusters = Clusters(sandwich, *keys) if len(keys) == 1 else TwoWayClusters(sandwich, *keys)
-    nested = training.absorption.nested_parameters if training.absorption else 0
+    nested = training.absorption.nested_parameters
     meat = clusters.meat * np.divide(clusters.count, clusters.count - 1)
     meat *= np.divide(goodness.rows - 1, max(goodness.rows - sandwich.parameters + nested, 0))
     return _Kind([sandwich.robust(meat, goodness.dispersion)], *clusters.support()), clusters.count
 
 
 def _withheld(
-    training: Training, result: Result, sandwich: Sandwich, contrasts: np.ndarray, errors: np.ndarray
+    training: Training,
+    result: Result,
+    sandwich: Sandwich,
+    contrasts: np.ndarray,
+    errors: np.ndarray,
+    on_exact: np.ndarray,
 ) -> list[tuple[str, np.ndarray, np.ndarray]]:
     """Each reason, the covered terms that it leaves without an error, and those that effects may use."""
     problem, covered, inverse = training.problem, sandwich.covered, sandwich.expected
@@ -289,7 +282,7 @@ def _withheld(
         separating = involved(standardised[:, ~shrunk], directions[: np.count_nonzero(~shrunk)])
     # Who asks for random levels takes them to be drawn apart from the other terms.
     bias = contrasts @ sandwich.bias(result.coef * ~training.declared)
-    estimated = np.append(has_fitted_prior(training) | (sandwich.l2 == RIGID), False)[covered]
+    estimated = np.append(_has_fitted_prior(training) | (sandwich.l2 == RIGID), False)[covered]
     none = np.zeros(len(covered), bool)
     on_bound = problem.penalty.constrained & (contrasts @ result.x[covered] == 0)
     return [
@@ -297,6 +290,50 @@ def _withheld(
         ("separates the outcomes, and so has no best value", separating, none),
         ("the data do not determine", involved(standardised, inverse.flat), none),
         ("the shrinking of others biases", ~shrunk & (np.abs(bias) > MOST_BIAS * errors), none),
-        ("rests on random levels that leave no noise", rests_on_exact_levels(training, sandwich), none),
+        ("rests on random levels that leave no noise", on_exact, none),
         ("its bound holds at 0", on_bound, on_bound),
     ]
+
+
+def _has_fitted_prior(training: Training) -> np.ndarray:
+    """For each feature, whether its prior suits the data, so that the covariance allows for its bias."""
+    return training.strengths.blocks >= 0 if training.strengths else training.declared
+
+
+def _level_priors(training: Training) -> dict[str, float]:
+    if not (strengths := training.strengths):
+        return {}
+    return {
+        term.name: strengths.variance(int(strengths.blocks[own.start]))
+        for term, own in training.design.spans
+        if isinstance(term, Categories) and (strengths.blocks[own] >= 0).all()
+    }
+
+
+def _incidental_biases(training: Training, sandwich: Sandwich, shrunk: Collection[str]) -> np.ndarray:
+    """From absorbed levels, and the levels of these `shrunk` columns."""
+    link, multiples = training.problem.loss.link, np.zeros(training.design.features)
+    for term, own in training.design.spans:
+        if term.name in shrunk:
+            multiples[own] = 1 + UNDERSTATED * term.features / training.prior.count
+        elif term.absorbed and link == "logit":  # counts get next to none
+            multiples[own] = -1
+    if link == "identity" or not multiples.any():
+        return np.zeros(len(sandwich.covered))
+    return np.nan_to_num(sandwich.incidental_bias(multiples))
+
+
+def _random_shares(training: Training, sandwich: Sandwich) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each random column's share in each covered feature's variance, and its own degrees of freedom.
+
+    And the features that rest on levels whose strength stopped short of an exact fit, which understates
+    their variance.
+    """
+    numbers = [number for number, block in enumerate(training.blocks) if block.is_random]
+    if not (numbers and (strengths := training.strengths)):
+        return np.empty((0, 1)), np.empty((0, 1)), np.zeros(len(sandwich.covered), bool)
+    inverse, blocks = sandwich.expected, [training.blocks[number].features for number in numbers]
+    parts = np.array([sandwich.l2[own] @ inverse.columns[own] ** 2 for own in blocks])
+    shares = np.nan_to_num(parts / inverse.block.diagonal())
+    exact = [strengths.remarks.get(number) == EXACT for number in numbers]
+    return shares, strengths.degrees[numbers, None], shares[exact].sum(axis=0) > SLIGHT_SHARE

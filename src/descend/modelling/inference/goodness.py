@@ -37,12 +37,12 @@ class _Sums(NamedTuple):
 
 
 class Goodness:
-    """`mass` is the sum of the rows' weights, and `parameters` their effective number."""
+    """`parameters` is their effective number."""
 
     def __init__(
-        self, problem: LinearProblem, point: Point, mass: float, parameters: float, window: Window | None
+        self, problem: LinearProblem, point: Point, parameters: float, window: Window | None
     ) -> None:
-        self.problem, self.mass, self.parameters = problem, mass, parameters
+        self.problem, self.parameters, mass = problem, parameters, problem.data.mass
         self.has_scale = problem.loss.dispersed or window is not None
         losses = problem.loss, expected(problem.loss, window)
         self._sums = sums = _Sums(*problem.data.total(_sums, *losses, point, mass, self.has_scale))
@@ -77,7 +77,7 @@ class Goodness:
             return {}
         # Least squares has the dispersion of greatest likelihood.
         in_likelihood = self.deviance / self.rows if loss.quadratic else self.dispersion
-        saturated = problem.data.total(_saturated, loss, self.mass, in_likelihood, passes=0)
+        saturated = problem.data.total(_saturated, loss, problem.data.mass, in_likelihood, passes=0)
         aic = (
             np.divide(self.deviance, in_likelihood) - 2 * saturated + 2 * (self.parameters + estimates_alpha)
         )

@@ -6,8 +6,7 @@ import scipy.sparse as sp
 from descend.files.wording import counted
 from descend.modelling.design.matrix import expanded
 from descend.modelling.design.table import TableDesign
-from descend.modelling.inference.covariance import Covariance, critical_value
-from descend.modelling.inference.terms import why_no_errors
+from descend.modelling.inference.covariance import Covariance, critical_value, satterthwaite
 from descend.modelling.options import Notify
 from descend.modelling.predictor import Predictor
 from descend.modelling.reading import Prepared
@@ -30,15 +29,15 @@ def prediction_interval(
     intercept = np.full((X.shape[0], 1), float(model.intercept.any() or X.shape[1] in covariance.covered))
     errors, degrees = covariance.errors(sp.hstack([X, sp.csr_array(intercept)], "csr"))
     if np.isnan(errors).all():
-        raise covariance.refusal("intervals for these predictions", why_no_errors(model.preparation))
+        raise covariance.refusal("intervals for these predictions")
     if lacking := np.count_nonzero(np.isnan(errors)):
         notify(f"no interval for {counted(lacking, 'row')}, resting on a term that has no standard error")
     variances = errors**2 + _of_unseen_levels(model, X)
     if kind == "observation":
         noise = (model.inference.dispersion or 0.0) * _relative_noise(model, rows)
         if model.variances:  # the noise is known far better than the variance of few groups
-            share, residual = np.nan_to_num(variances / (variances + noise)), covariance.residual_degrees
-            degrees = np.minimum(1 / (share**2 / degrees + (1 - share) ** 2 / residual), residual)
+            share = np.nan_to_num(variances / (variances + noise))
+            degrees = satterthwaite(covariance.residual_degrees, share[None], degrees[None])
         variances += noise
     reach = critical_value(degrees, level) * np.sqrt(variances)
     return _means(model, margins - reach), _means(model, margins + reach)
@@ -46,11 +45,10 @@ def prediction_interval(
 
 def _of_unseen_levels(model: Predictor, X: sp.csr_array) -> np.ndarray:
     """A level that training did not have is a new draw from its column's distribution of effects."""
-    variances, design = np.zeros(X.shape[0]), model.preparation
-    if isinstance(design, TableDesign):
-        for encoder, first, last in zip(design.encoders, design.starts, design.starts[1:], strict=False):
-            if variance := model.inference.unseen.get(encoder.column):
-                variances += variance * (X[:, first:last].sum(axis=1) == 0)
+    variances = np.zeros(X.shape[0])
+    for term, features in model.preparation.spans:
+        if variance := model.inference.unseen.get(term.name):
+            variances += variance * (X[:, features].sum(axis=1) == 0)
     return variances
 
 

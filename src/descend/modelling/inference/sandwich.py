@@ -10,15 +10,14 @@ Only the *covered* features' columns of each inverse are solved for. X times tho
 *influences*: how far a row's slope moves each covered coefficient. Weights add up to 1 throughout.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from descend.certificate.separation import ALIASED
-from descend.data.block import DENSE_PANEL, Block, Point
-from descend.data.matrix import Matrix, Standardisation
+from descend.data.block import Block, Point
+from descend.data.matrix import Standardisation
 from descend.linalg.costs import affordable
 from descend.linalg.hessian import Hessian, standardisation, symmetric
 from descend.linalg.hessian_operator import HessianOperator
@@ -31,6 +30,7 @@ from descend.numerics import maths
 from descend.objective import LinearEvaluation, LinearObjective
 from descend.penalties.elastic_net import ElasticNet
 from descend.problems.linear import LinearProblem
+from descend.solve.laplace import determinant_slope, products
 from descend.solve.reml import Strengths
 
 # Of an iterative solve. Errors are printed to four digits.
@@ -41,8 +41,6 @@ RIGID = 1e100
 MOST_LEVERAGE = 0.9
 # Of levels on the covered features. So many add 16 MB to a model.
 MOST_SLOPES = 2**21
-# In a logarithm or log odds, for the curvature's derivative.
-STEP = 1e-3
 
 
 def hessian_kind(objective: LinearObjective) -> type[Hessian]:
@@ -125,7 +123,7 @@ def _directions_above(matrix: np.ndarray, limit: float) -> np.ndarray:
 class Sandwich:
     """Covariances are of the covered coefficients as prepared. Each part is computed when first needed.
 
-    `covered` is in rising order, with the data's width standing for the intercept. By default it has all.
+    `covered` is in rising order, with the data's width standing for the intercept.
     The coefficients of the `dropped` features are taken to be 0, and any bounds are ignored. If REML
     chose the `strengths`, it has left their effective degrees of freedom, and perhaps the Hessian.
     """
@@ -134,21 +132,17 @@ class Sandwich:
         self,
         problem: LinearProblem,
         point: Point,
-        mass: float,
         window: Window | None,
-        dropped: Any = False,
-        covered: np.ndarray | None = None,
-        strengths: Strengths | None = None,
-        absorbed_parameters: int = 0,
+        dropped: np.ndarray,
+        covered: np.ndarray,
+        strengths: Strengths | None,
+        absorbed_parameters: int,
     ) -> None:
-        self.absorbed_parameters = absorbed_parameters
-        self.problem, self.point, self.mass, self._strengths = problem, point, mass, strengths
-        self.covered = np.arange(problem.shape[-1]) if covered is None else covered
-        self.l2 = np.where(dropped, RIGID, np.broadcast_to(problem.l2, problem.data.width))
-        self.observed_loss, self._expected_loss = (
-            observed(problem.loss, window),
-            expected(problem.loss, window),
-        )
+        self.problem, self.point, self.mass, self._strengths = problem, point, problem.data.mass, strengths
+        self.covered, self.absorbed_parameters = covered, absorbed_parameters
+        self.l2 = np.where(dropped, RIGID, problem.l2)
+        self.observed_loss = observed(problem.loss, window)
+        self._expected_loss = expected(problem.loss, window)
 
     @cached_property
     def observed(self) -> Inverse:
@@ -260,23 +254,12 @@ class Sandwich:
         opposite (Fernández-Val, 2009). So `multiples` is about 1 or -1 for a level, and 0 for other features.
         """
         variances = np.append(multiples, 0.0) * self._lone_variances / self.mass
-        slope = self.problem.data.total(_determinant_slope, self._expected_loss, self.point, variances)
+        slope = self.problem.data.total(_levels_slope, self._expected_loss, self.point, variances)
         return slope @ self.expected.columns
 
     def bias(self, coef: np.ndarray) -> np.ndarray:
         """How far the penalty on these coefficients has moved the covered ones, if they are the truth."""
         return -(self.problem.l2 * coef) @ self.observed.columns[:-1]
-
-
-def products(
-    matrix: Matrix, rows: int, columns: np.ndarray, entries: int = 0
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """The matrix times these columns, a few of its `rows` at a time, but at least so many `entries`."""
-    entries = max(entries, DENSE_PANEL, columns.size)  # each panel may read all of the columns
-    height, columns = 1 + entries // max(columns.shape[1], 1), np.ascontiguousarray(columns)
-    for first in range(0, rows, height):
-        panel = slice(first, first + height)
-        yield panel, maths.to_numpy(matrix.take(panel).times(columns))
 
 
 @np.errstate(all="ignore")
@@ -291,10 +274,8 @@ def _weighted_slopes(block: Block, loss: LossTerm, point: Point, leverage: Any) 
     return slopes / (1 - np.minimum(leverages, MOST_LEVERAGE))
 
 
-def _determinant_slope(block: Block, loss: LossTerm, point: Point, variances: np.ndarray) -> np.ndarray:
-    z = block.margins(point)
-    rise = (loss.curvature(block.y, z + STEP) - loss.curvature(block.y, z - STEP)) / (2 * STEP)
-    return block.matrix.transposed_times(block.weights * rise * block.matrix.times(variances) / 2)
+def _levels_slope(block: Block, loss: LossTerm, point: Point, variances: np.ndarray) -> np.ndarray:
+    return determinant_slope(block, loss, point, block.matrix.times(variances) / 2)
 
 
 def _row_gram(

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from descend.modelling.design.table import TableDesign
+from descend.modelling.design.term import Term
 from descend.modelling.inference.covariance import Covariance
-from descend.modelling.inference.terms import curves_of
 
 # A curve's degrees of freedom are rounded up from this fraction on (Wood, 2013).
 ROUNDED_UP = 0.05
@@ -26,19 +25,16 @@ class WaldTest(NamedTuple):
     p_value: float
 
 
-def column_test(covariance: Covariance, position: int) -> WaldTest:
-    """Of the term at this position, and of any interactions that it is in."""
-    model, design = covariance.model, covariance.model.preparation
-    assert isinstance(design, TableDesign)
-    origins = [*((own.column,) for own in design.encoders), *design.interactions]
-    tested = [set(origins[position]) <= set(own) for own in origins]
-    features, wanted = np.flatnonzero(np.repeat(tested, np.diff(design.starts))), ":".join(origins[position])
+def column_test(covariance: Covariance, tested: Term, own: slice) -> WaldTest:
+    """Of the term with these features, and of any interactions that it is in."""
+    model, design, wanted = covariance.model, covariance.model.preparation, tested.name
+    features = np.flatnonzero(design.by_feature(lambda term: set(tested.columns) <= set(term.columns)))
     if covariance.matrices is not None:
         # A level that is shrunk, as one without events is, has no p-value and leaves the test to the others.
         is_free = np.append(model.inference.prior_precisions, 1.0)[covariance.places(features)] == 0
-        curves = [feature for curve in curves_of(design).values() for feature in curve.features]
+        curves = [feature for curve in design.curves.values() for feature in curve]
         features = features[is_free | np.isin(features, curves)]
-        if not (len(features) and features[0] < design.starts[position + 1]):
+        if not (len(features) and features[0] < own.stop):
             raise ValueError(f"this model has no test of {wanted!r}, which is shrunk, random or absorbed")
     if not (found := wald_test(covariance, features)):
         raise covariance.refusal(
