@@ -4,6 +4,7 @@ python benchmarks/page.py                    # the picture goes beside the resul
 python benchmarks/page.py --docs docs        # rewrite the figures and the picture in the docs and README
 """
 
+import itertools
 import json
 import math
 import re
@@ -49,33 +50,54 @@ def _seconds(entry: dict[str, Any]) -> float:
     return min(counted, default=math.inf)
 
 
-def _outcome(entry: dict[str, Any]) -> str:
+def _outcome(entry: dict[str, Any], unit: str) -> str:
     seconds = _seconds(entry)
-    return f"{seconds:.3g} s" if seconds < math.inf else entry["note"] or "fell short"
+    return f"{seconds:.3g}{unit}" if seconds < math.inf else entry["note"] or "fell short"
 
 
-def _standing(record: dict[str, Any]) -> tuple[str, str, list[str]]:
+def _standing(record: dict[str, Any], unit: str = "") -> tuple[str, str, list[str]]:
     """descend's time, how many times faster it is than any rival, and the rivals from the fastest."""
     rivals = dict(record["contenders"])
     ours = rivals.pop("descend")
     ranked = sorted(rivals, key=lambda rival: _seconds(rivals[rival]))
     ratio = min(map(_seconds, rivals.values()), default=math.inf) / _seconds(ours)
-    times = [f"{rival} {_outcome(rivals[rival])}" for rival in ranked]
-    return _outcome(ours), f"**{ratio:.2f}**" if math.isfinite(ratio) else "", times
+    times = [f"{rival} {_outcome(rivals[rival], unit)}" for rival in ranked]
+    return _outcome(ours, unit), f"**{ratio:.2f}**" if math.isfinite(ratio) else "", times
 
 
 def case_table(paths: list[Path]) -> str:
-    rows = []
+    """Of cases whose names start with the same word, only the first of each shape gives that shape."""
+    rows, given = [], set()
     for name, record in _read(paths).items():
+        shape, objective = record["problem"].split(", ", 1)
+        data = name.split("-")[0], shape
+        problem = objective if data in given else record["problem"]
+        given.add(data)
         ours, ratio, rivals = _standing(record)
-        rows.append([f"`{name}`", record["problem"], ours, ratio, ", ".join(rivals)])
-    return markdown(["Case", "Problem", "descend", "Times faster", "Rivals"], rows)
+        rows.append([f"`{name}`", problem, ours, ratio, ", ".join(rivals)])
+    return markdown(["Case", "Problem", "descend's seconds", "Times faster", "Rivals' seconds"], rows)
+
+
+def _namesake_table(records: list[dict[str, Any]]) -> str:
+    def outcome(trial: dict[str, float]) -> str:
+        decimals = 1 if trial["seconds"] < 0.1 else 0
+        return f"{1000 * trial['seconds']:,.{decimals}f} ms, {trial['error']:.0e}"
+
+    pairs = {(record["estimator"], record["shape"]): record for record in records}
+    rows = []
+    for estimator, shape in filter(pairs.get, itertools.product(namesakes.ESTIMATORS, namesakes.SHAPES)):
+        record = pairs[estimator, shape]
+        theirs, ours = record["namesake"], record["defaults"]
+        ratio = theirs["seconds"] / record["equal"]["seconds"]
+        rows.append([f"`{estimator}`", shape, outcome(theirs), outcome(ours), f"**{ratio:.2f}**"])
+    headings = ["Class", "Data", "scikit-learn: time, error", "descend: time, error"]
+    return markdown([*headings, "Times faster at equal accuracy"], rows)
 
 
 def _shape_table(cases: dict[str, Any], fitted: dict[str, Any]) -> str:
     rows = []
     for name in filter(cases.get, SHAPES):
-        ours, ratio, rivals = _standing(cases[name])
+        ours, ratio, rivals = _standing(cases[name], " s")
         rows.append([SHAPES[name], ours, "".join(rivals[:1]), ratio])
     for name in filter(fitted.get, MODELS):
         rows.append([MODELS[name], *models.standing(fitted[name])])
@@ -132,13 +154,14 @@ def sections_of(results: Path) -> dict[str, str]:
     sections = {name: markdown(record["headings"], record["rows"]) for name, record in scaling.items()}
     if fitted := _read(sorted(results.glob("models/*.json"))):
         sections["models"] = models.table(fitted)
-    if paths := _case_paths(results):
-        cases = _read(paths)
-        sections["machine"] = _setting([*cases.values(), *scaling.values()])
+    if pairs := list(_read(sorted(results.glob("namesakes/*.json"))).values()):
+        sections["namesakes"] = _namesake_table(pairs)
+    paths = _case_paths(results)
+    if cases := _read(paths):
         sections["cases"] = case_table(paths)
         sections["shapes"] = _shape_table(cases, fitted)
-    if pairs := list(_read(sorted(results.glob("namesakes/*.json"))).values()):
-        sections["namesakes"] = f"{namesakes.table(pairs)}\n\n{_setting(pairs)}"
+    if records := [*cases.values(), *scaling.values(), *pairs]:
+        sections["machine"] = _setting(records)
     return sections
 
 

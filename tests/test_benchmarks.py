@@ -180,7 +180,7 @@ def test_results_reach_the_page(folder, tmp_path):
         assert contenders[name]["trials"][-1]["counts"] and contenders[name]["trials"][-1]["excess"] <= 1e-6
     page = (docs / "benchmarks.md").read_text()
     assert "| `mine` | 300 x 30 sparse, logistic" in page and "100 x 100" in page
-    assert "| `Ridge` | one-hot, 300 x 40 |" in page and "stale" not in page and page.endswith("After\n")
+    assert "| `Ridge` | one-hot |" in page and "stale" not in page and page.endswith("After\n")
     assert "| Tall: logistic, covtype |" in (tmp_path / "README.md").read_text()
     assert (docs / "images" / "time_to_accuracy.png").read_bytes().startswith(b"\x89PNG")
 
