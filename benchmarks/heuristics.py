@@ -70,7 +70,7 @@ def _forget_correlations(solver: Any, strengths: np.ndarray) -> None:
 SDCA, NEWTON, CURVATURE = "methods.sdca.", "methods.newton.", "methods.newton.curvature."
 SETS = "methods.working_set."
 HEURISTICS = [
-    Heuristic("Compiling whole Newton steps on small data", "cancer", NEWTON + "compiled.LARGEST_STEP", 0),
+    Heuristic("Compiling whole Newton steps on small data", "cancer", "linalg.costs.LARGEST_STEP", 0),
     Heuristic(
         "Forming the Hessian from sampled rows", "mnist-parity", "linalg.costs.SAMPLE_PER_COLUMN", 10**6
     ),
@@ -114,7 +114,7 @@ HEURISTICS = [
     ),
     Heuristic("Solving early working sets inexactly", "imdb-weak-l1", SETS + "LOOSELY", 1e-9),
     Heuristic("SDCA epochs before the first working set", "imdb-l1", "methods.auto.OPENING_EPOCHS", 0),
-    Heuristic("Working sets", "mice-lasso", SETS + "FEWEST_COLUMNS", math.inf),
+    Heuristic("Working sets", "mice-lasso", "linalg.costs.FEWEST_COLUMNS", math.inf),
     Heuristic("Adding nearly active columns to the working set", "mice-path", SETS + "NEAR", 1),
     Heuristic(
         "Predicting which columns enter along a path",

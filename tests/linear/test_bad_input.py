@@ -80,6 +80,7 @@ def test_a_bad_problem(change, words):
         (lambda _: descend.Box([0, 2], 1), "above its upper bound at index 1"),
         (lambda _: descend.Box(np.nan), "lower bound holds NaN"),
         (lambda _: descend.Ball(0), "radius must be positive"),
+        (lambda _: descend.Ball(1e200), "the limit is 1e\\+150"),
         (lambda problem: descend.certify(problem, [1, 2]), r"coef must have shape \(3,\)"),
         (lambda problem: descend.certify(problem, [1, np.nan, 2], 0), "coef holds NaN in entry 1"),
         (lambda problem: descend.minimize(problem, x0=[0, 0, 0]), "x0 must have shape"),

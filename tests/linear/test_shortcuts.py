@@ -48,7 +48,8 @@ def test_strengths_that_share_a_matrix_are_proved_once_their_objectives_settle(c
 
 def test_a_working_sets_estimate_is_never_its_certificate(monkeypatch):
     case = sparse_case("logistic", 4000, 600, 20, l1=1e-3)
-    monkeypatch.setattr("descend.methods.newton.method.estimated_plain_gap", lambda *_: 0.0)
+    for module in ("engine", "newton.method"):
+        monkeypatch.setattr(f"descend.methods.{module}.estimated_plain_gap", lambda *_: 0.0)
     monkeypatch.setattr(auto, "_engine", lambda p, run, _: working_set.WorkingSet(p, run, NewtonEngine))
     result = descend.minimize(case.problem())
     monkeypatch.undo()

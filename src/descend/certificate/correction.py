@@ -1,5 +1,6 @@
 """The dual point at the end of a Newton step. Its gap is close to the true one at any column scales."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,23 @@ import scipy.sparse as sp
 from descend.certificate import dual_point
 from descend.certificate.bound import WEAK_L1, DualBound
 from descend.certificate.dual_point import Corrected, Derivative, DualPoint
+from descend.data.block import Block, Point, by_row, row_means
 from descend.data.meter import spend
+from descend.kernels.each_row import each_row
 from descend.linalg.active_set import free_at
 from descend.linalg.costs import matrix_cost
 from descend.linalg.factor import Cholesky
 from descend.linalg.hessian import Hessian
 from descend.linalg.matrix_hessian import MatrixHessian
 from descend.linalg.newton_step import newton_point
+from descend.numerics import maths
+from descend.numerics.maths import Values
 from descend.numerics.rounding import sum_error
 from descend.objective import LinearEvaluation, LinearObjective
 from descend.penalties.penalty import Coordinates
 
 # The share of the objective that may be given up to keep correlations inside l1 during a projection.
-ROOM_FOR_PINNING = 1e-8
+PROJECTION_ROOM = 1e-8
 WEAK_L2 = 1e-10  # of the Hessian's largest entry
 ON_BOUNDARY = 1e-9  # of a coupling's limit
 REFINEMENT = 1e-4  # the accuracy of the solve, where that is by conjugate gradients
@@ -142,10 +147,40 @@ def _aimed_inside(
     if penalty.sparsifies and weak.any():
         # Zeroing a weak column's correlation moves the others, the more so the further its mean is from 0.
         offset = np.max(column_size * hessian.scale * weak)
-        affordable = ROOM_FOR_PINNING * np.min(np.abs(at.objectives)) / np.maximum(w.size * np.abs(w), 1e-300)
+        affordable = PROJECTION_ROOM * np.min(np.abs(at.objectives)) / np.maximum(w.size * np.abs(w), 1e-300)
         margin += np.minimum(16 * offset * margin, affordable)
     inside = np.sign(w) * np.maximum(pieces.threshold - margin, 0.0) * ~weak - pieces.curvature * w
     return np.where(pieces.curvature * np.abs(w) > margin, pieces.threshold * np.sign(w), inside)
+
+
+@dataclass(frozen=True, eq=False)
+class _SharedStep(DualPoint):
+    """At the end of a Newton step whose one matrix stands for all problems of a batch.
+
+    Under l1 the plain gap is of first order in the gradient, so it closes long after the objective has
+    settled. But the matrix is X'DX for some curvatures D, if not the problem's own. So moving u by D X step
+    moves its correlations exactly as the model predicts, to within l1. That costs a gap of second order.
+    """
+
+    start: Point
+    step: np.ndarray
+    formed_at: Point
+
+    def _compute(self, block: Block) -> Values:
+        weighted = row_means(block.curvatures(self.loss, self.formed_at))
+        curvatures = weighted / maths.maximum(block.weights, 1e-300)
+        u = each_row(self.loss, "derivative", block.y, block.margins(self.start))
+        return self.loss.into_domain(block.y, u + by_row(curvatures, block.matrix.times(self.step)))
+
+
+def shared_step_dual(
+    hessian: Hessian, formed_at: LinearEvaluation, at: LinearEvaluation, point: np.ndarray
+) -> DualPoint:
+    """`point` is the Newton point from `at`, and the matrix is from all rows at `formed_at`."""
+    objective = hessian.objective
+    step = objective.point(hessian.shares * (point - at.x)).theta
+    spend(1)  # for the margins of the step
+    return _SharedStep(objective.loss, at.point, step, formed_at.point)
 
 
 def best_lower_bound(objective: LinearObjective, at: LinearEvaluation, thorough: bool) -> Any:

@@ -141,10 +141,6 @@ def _intercept_terms(block: Block, loss: LossTerm, point: Point, shift: np.ndarr
 # Operations on blocks.
 
 
-def row_values(block: Block, dual: DualPoint) -> list[Values]:
-    return [dual.values(block)]
-
-
 def mean_square(block: Block, dual: DualPoint) -> Any:
     return maths.weighted_sum(block.weights, dual.values(block) ** 2)
 

@@ -67,8 +67,6 @@ class _Slack:
 
     def values(self, block: Block) -> Values:
         u = self.dual.values(block)
-        if self.dual.loss.quadratic:
-            return by_row(block.weights > 0, maths.like(u, np.asarray(self.usual)) + 0 * u)
         slack = self.dual.loss.slack(block.y, u, maths.like(u, np.asarray(self.usual)))
         return by_row(block.weights > 0, slack)
 
@@ -160,14 +158,13 @@ class Projection:
             return False
         residuals = self._standardised(data.total(_correlations, self.slack))
         steps = np.array([basis.solve(r) for basis, r in zip(self.bases, residuals, strict=True)])
-        self.dual = _Moved(objective.loss, self.slack, self._as_theta(steps / self._factors))
+        self.dual = _Moved(objective.loss, self.slack, self._as_theta(steps))
         return True
 
     def _factor(self, hessian: Hessian | None) -> bool:
-        objective = self.objective
         matrices, masses = self._matrices(hessian)
         for k, (matrix, mass) in enumerate(zip(matrices, masses, strict=True)):
-            if k and objective.loss.quadratic and np.array_equal(self.chosen[k], self.chosen[0]):
+            if k and matrix is matrices[0] and np.array_equal(self.chosen[k], self.chosen[0]):
                 self.bases.append(self.bases[0])
                 continue
             # Rounding is relative to the columns as they are, not to their spread about the mean.
@@ -186,13 +183,8 @@ class Projection:
         else:
             split = LevelSplit(data.matrix.take_columns(self.columns), self.levels, objective.intercept)
         energies = data.total(_energies, self.slack, passes=0)
-        each = (
-            [data.whole.weights]
-            if objective.loss.quadratic
-            else np.hstack(data.total(_listed_weights, self.slack))
-        )
-        for k, weights in enumerate(each):
-            counted = np.concatenate(data.total(_Counted(self.slack, k).listed, passes=0))
+        for k, weights in enumerate(np.hstack(data.total(_listed_weights, self.slack, passes=0))):
+            counted = data.for_each_row(_Counted(self.slack, k))
             basis = LevelBasis(split, weights, self.scale[: self.side], counted, energies.max())
             if not (basis.well_conditioned and basis.relations_hold()):
                 return False
@@ -208,11 +200,6 @@ class Projection:
         errors = sum_error(data.rows) * np.abs(sums)
         errors[:, basis.split.border if basis.has_indicators else slice(None)] = np.inf
         return errors
-
-    @property
-    def _factors(self) -> Any:
-        """Under a quadratic loss one matrix serves all outputs, times each one's slack."""
-        return np.reshape(self.slack.usual, (-1, 1)) if self.objective.loss.quadratic else 1.0
 
     def _matrices(self, hessian: Hessian | None) -> tuple[list[np.ndarray], list[Any]]:
         """For each system, Z' P S Z in standardised columns, and its entries for the column of ones."""
@@ -261,13 +248,11 @@ class Projection:
         residuals = np.abs(self._standardised(correlations[kept]))
         residuals += errors.reshape(residuals.shape)
         steps = np.array([basis.bound(r) for basis, r in zip(self.bases, residuals, strict=True)])
-        steps /= self._factors
         energy = np.vecdot(steps, residuals)
         data, point = objective.data, objective.point(x)
         if objective.loss.quadratic:  # its domain has no end, and a row's gap is half its misfit squared
-            usual, misfits = self.slack.usual, data.total(_misfits, self.dual, point)
-            steepness = (np.sqrt(usual * misfits) + usual * np.sqrt(energy) / 2) ** 2
-            squares = np.max(usual) * data.squares
+            misfits = data.total(_misfits, self.dual, point)
+            steepness, squares = (np.sqrt(misfits) + np.sqrt(energy) / 2) ** 2, data.squares
         else:
             longest = steps.reshape(-1, self.side).max(axis=0) * self.scale[: self.side]
             given = self.slack, self.dual, point, self.standard[0], longest, longest_row
@@ -289,21 +274,17 @@ class _Counted:
     system: int
 
     def __call__(self, block: Block) -> Values:
-        loss = self.slack.dual.loss
         # Under a link, u = 0 takes an infinite margin. A bound would then hide that no best fit exists.
-        if loss.link != "identity" or loss.quadratic:
+        if self.slack.dual.loss.link != "identity":
             return block.weights > 0
         used = (self.slack.dual.values(block) != 0) | (self.slack.values(block) > 0)
         return used.reshape(len(block), -1)[:, self.system] & (block.weights > 0)
-
-    def listed(self, block: Block) -> list[Values]:
-        return [self(block)]
 
 
 def _weights(block: Block, slack: _Slack) -> Any:
     """Of the rows, for each Gram matrix."""
     loss = slack.dual.loss
-    if loss.quadratic:
+    if loss.quadratic:  # all outputs have the same slack, so one matrix serves them
         return [block.weights]
     if loss.per_class:
         return pair_weights(block.weights, slack.values(block))
@@ -322,9 +303,7 @@ def _term_sums(block: Block, slack: _Slack, dual: DualPoint) -> np.ndarray:
 def _energies(block: Block, slack: _Slack) -> np.ndarray:
     """For each output, the sum of (p u)^2 over the weights of its Gram matrix."""
     u = slack.dual.values(block)
-    ratios = (
-        u if slack.dual.loss.quadratic else np.nan_to_num(u / slack.values(block), posinf=0.0, neginf=0.0)
-    )
+    ratios = np.nan_to_num(u / slack.values(block), posinf=0.0, neginf=0.0)
     return np.atleast_1d(maths.weighted_sum(block.weights, u * ratios))
 
 

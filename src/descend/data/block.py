@@ -52,7 +52,6 @@ class Estimate:
     fraction: float = 1.0  # of a block's rows, drawn in proportion to their curvature and their size
     seed: int = 0
     float32: bool = False
-    spent: float = field(default=0.0, compare=False)  # passes so far. A long fit repays a dearer estimate
 
 
 EXACT = Estimate()
@@ -182,10 +181,6 @@ class Block:
         return self.kept(point.cache).recall(
             (self.key, loss), lambda: by_row(self.weights, self._curvatures(loss, point))
         )
-
-    def listed_curvatures(self, loss: LossTerm, point: Point) -> list[Values]:
-        """In a list, so that the blocks' are joined and not added."""
-        return [self.curvatures(loss, point)]
 
     def _curvatures(self, loss: Any, point: Point) -> Values:
         z, place = self.margins(point), point.cache.get((self.key, "place"))

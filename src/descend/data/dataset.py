@@ -59,6 +59,10 @@ class Dataset:
         spend(passes * self.share)
         return self._total(operation, arguments)
 
+    def for_each_row(self, operation: Callable[..., Any], *arguments: Any, passes: float = 0) -> np.ndarray:
+        """A new array that joins the blocks' results, each of which has an entry for each of its rows."""
+        return np.concatenate(self.total(_listed, operation, *arguments, passes=passes))
+
     def _total(self, operation: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         raise NotImplementedError
 
@@ -127,8 +131,12 @@ def _moments(block: Block) -> tuple[np.ndarray, np.ndarray]:
     return block.matrix.moments(block.weights)
 
 
-def _norms(block: Block, scale: np.ndarray) -> list[np.ndarray]:
-    return [block.matrix.squared_distances(0 * scale, scale)]
+def _norms(block: Block, scale: np.ndarray) -> Any:
+    return block.matrix.squared_distances(0 * scale, scale)
+
+
+def _listed(block: Block, operation: Callable[..., Any], *arguments: Any) -> list[Any]:
+    return [maths.to_numpy(operation(block, *arguments))]
 
 
 class LocalDataset(Dataset):
@@ -155,7 +163,7 @@ class LocalDataset(Dataset):
 
     def squared_norms(self, scale: np.ndarray, passes: float = 1) -> np.ndarray:
         """Of each row, with its columns multiplied by `scale`."""
-        return np.concatenate(self.total(_norms, scale, passes=passes))
+        return self.for_each_row(_norms, scale, passes=passes)
 
     @property
     def in_memory(self) -> "LocalDataset | None":

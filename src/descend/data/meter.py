@@ -43,6 +43,11 @@ def check_deadline() -> None:
         raise OutOfBudget("max_seconds")
 
 
+def passes_so_far() -> float:
+    meter = _meter.get()
+    return meter.passes if meter else 0.0
+
+
 def spend(passes: float) -> None:
     """Call before the work: it raises OutOfBudget if the running method cannot afford it."""
     meter = _meter.get()

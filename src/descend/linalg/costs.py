@@ -1,4 +1,4 @@
-"""What a Hessian costs, in sweeps over the data, and whether it fits in memory."""
+"""What each way to a Newton step costs, in sweeps over the data, and whether it fits in memory."""
 
 import math
 
@@ -27,12 +27,40 @@ ROOMIER = 1.5
 SMALL_COMPLEMENT = 1200  # up to this side, its dense factor costs less than sparse solves
 FEW_LEVELS = 32  # so few meet most other levels, so their part of a complement is dense anyway
 LIGHT_L2 = 0.02  # in rows. SDCA's passes grow like the inverse of it
+FEWEST_COLUMNS = 200  # for a working set. With fewer, choosing costs more than it saves
+# Multiply-adds in a Newton step, up to which plain compiled loops beat the general ones and their Python.
+LARGEST_STEP = 3e6
 
 
 def affordable(objective: LinearObjective, side: int, count: int = 1) -> bool:
     """Whether `count` square matrices neither outgrow the data nor take too long to factor."""
     room = min(max(objective.data.entries, SMALL_MATRIX), objective.data.largest_matrix)
     return side <= LARGEST_SIDE and count * side**2 <= room
+
+
+def is_small(objective: LinearObjective) -> bool:
+    """Whether compiled Newton steps apply, and would beat the general ones."""
+    data, loss, penalty = objective.data, objective.loss, objective.penalty
+    side = data.width + 1
+    # Under l1 the model has about a column for each row at most.
+    modelled = min(side, data.rows) if penalty.sparsifies else side
+    if data.rows * (modelled**2 / 2 + 4 * side + 40) + modelled**3 / 3 + side**2 > LARGEST_STEP:
+        return False
+    plain_loss = loss.compiled and not loss.per_class and not loss.needs_smoothing
+    separable = penalty.coordinates() is not None and not penalty.constraint.coupling
+    # A quadratic batch is quicker still with one Hessian for all.
+    return bool(data.in_memory and plain_loss and separable and not (objective.batch and loss.quadratic))
+
+
+def can_screen(objective: LinearObjective) -> bool:
+    """Whether a working set applies. No column is dropped for good, as safe screening would drop it."""
+    data = objective.data
+    return bool(
+        data.width > FEWEST_COLUMNS
+        and objective.penalty.screens
+        and data.in_memory
+        and objective.loss.has_conjugate
+    )
 
 
 def has_blocks(objective: LinearObjective) -> bool:

@@ -107,8 +107,7 @@ class HessianOperator(Hessian):
     def _curvatures(self) -> np.ndarray:
         """Each row's, weighted, in a column for each output."""
         data, at = self.objective.data, self.at
-        listed = data.total(Block.listed_curvatures, at.loss, at.point, passes=0)
-        return np.concatenate(listed).reshape(data.rows, -1)
+        return data.for_each_row(Block.curvatures, at.loss, at.point).reshape(data.rows, -1)
 
     def _preconditioner(self, face: np.ndarray, ridge: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """The diagonal or, where rows are few, the inverse of each output's block."""

@@ -1,8 +1,9 @@
-"""A block-diagonal guess at the Hessian, for L-BFGS to correct. It keeps only factors."""
+"""A block-diagonal guess at the Hessian of several outputs, for L-BFGS to correct. It keeps only factors."""
 
 import numpy as np
 
 from descend.data.block import Block, Grams
+from descend.data.meter import passes_so_far
 from descend.kernels.threads import parallel_map
 from descend.linalg.costs import affordable, sampled_cost
 from descend.linalg.factor import BlockFactor, Cholesky, Factor
@@ -23,17 +24,16 @@ class BlockPreconditioner(Hessian):
     to each output's own mean, which uncouples its intercept from its coefficients.
     """
 
-    reusable = True
+    reusable = omits_coupling = True
 
     def form(self, at: LinearEvaluation) -> None:
         objective, side = self.objective, self.objective.shape[-1]
         outputs = self.ridge.size // side
         alike = objective.loss.quadratic or not objective.coefficients(at.x).any()
-        allowed = max(BLOCKS_COST, BLOCKS_SHARE * self.estimate.spent)
+        allowed = max(BLOCKS_COST, BLOCKS_SHARE * passes_so_far())
         dear = sampled_cost(objective, self.estimate, outputs) > allowed
         shared = alike or dear or not affordable(objective, side, outputs)
         self.grams = self._grams(at, Grams.SHARED if shared else Grams.EACH)
-        self.omits_coupling = bool(objective.data.outputs)
         self.shares = self._output_shares(at) if len(self.grams) < outputs else np.ones((outputs, 1))
         self.offsets = None
         if len(self.grams) < outputs and objective.intercept and not objective.loss.quadratic:

@@ -243,7 +243,7 @@ class SchurHessian(Hessian):
         self.curvatures = data.whole.weights
         self.lacking = np.zeros(objective.shape)  # to the floor, in columns that hardly any row curves
         if not at.loss.quadratic:
-            self.curvatures = np.concatenate(data.total(Block.listed_curvatures, at.loss, at.point, passes=0))
+            self.curvatures = data.for_each_row(Block.curvatures, at.loss, at.point)
             squares = data.total(Block.hessian_moments, at.loss, at.point, passes=0)[0, 1]
             self.lacking = np.maximum(self._floor(at, squares[-1])[0] - squares[: len(self.lacking)], 0.0)
         self.noise = sum_error(data.rows) ** 2 * abs(at.objective)  # of a gradient

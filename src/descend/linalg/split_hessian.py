@@ -8,7 +8,6 @@ subject to t = c.d. That is done by the method of multipliers, with Newton steps
 import numpy as np
 
 from descend.data.block import Block, Point
-from descend.data.centres import FAR, column_centres
 from descend.linalg.active_set import ActiveSet, free_at
 from descend.linalg.hessian import symmetric
 from descend.linalg.matrix_hessian import MatrixHessian
@@ -16,6 +15,7 @@ from descend.losses.loss_term import LossTerm
 from descend.numerics.rounding import EPSILON
 from descend.objective import LinearEvaluation
 from descend.penalties.penalty import Coordinates
+from descend.presolve import FAR, column_centres
 
 MOST_FACES = 30  # to try for one step. A few are the rule, so this only ends a cycle
 

@@ -38,6 +38,10 @@ class Squared(LossTerm):
     def dual_step(self, y: float, z: float, u: float, reach: float) -> tuple[float, float]:
         return (z - y + reach * u) / (1 + reach), 1.0
 
+    def slack(self, y: Values, u: Values, usual: Any) -> Values:
+        # The domain has no end, so any will do. With the curvature, a projection's matrix is the Hessian.
+        return 0 * u + 1
+
     def best_constant(self, totals: Any) -> Any:
         return totals
 

@@ -12,16 +12,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from descend.linalg.costs import matrix_cost, row_space_cost, schur_cost
+from descend.linalg.costs import can_screen, is_small, matrix_cost, row_space_cost, schur_cost
 from descend.methods.engine import Engine, LinearMethod
-from descend.methods.newton import compiled
 from descend.methods.newton.curvature import cheapest_hessian, eliminates
 from descend.methods.newton.method import Newton, NewtonEngine
 from descend.methods.own_objectives import for_own_objective
 from descend.methods.protocol import Iterate, Run
 from descend.methods.sdca.method import OPENING_EPOCHS, SDCA, SDCAEngine, why_not_sdca
 from descend.methods.sdca.side_by_side import SideBySide, part_count
-from descend.methods.working_set import WorkingSet, can_screen
+from descend.methods.working_set import WorkingSet
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
 
@@ -135,7 +134,7 @@ class Strengths(LinearMethod):
         if not (plain and data.in_memory and not data.outputs and not penalty.constraint.coupling):
             return 0
         one_matrix = loss.quadratic and matrix_cost(problem) < math.inf and not can_screen(problem)
-        if compiled.suits(problem) or one_matrix:
+        if is_small(problem) or one_matrix:
             return max(STRENGTHS_TOGETHER, SMALL_BATCH // (data.rows + data.width))
         return STRENGTHS_TOGETHER * penalty.sparsifies
 
@@ -169,7 +168,7 @@ class Auto(LinearMethod):
         loss, penalty = problem.loss, problem.penalty
         if loss.quadratic and (penalty.smooth or matrix_cost(problem) < math.inf or can_screen(problem)):
             return math.inf if cheapest_hessian(problem) != "sweeps" else OUTPUTS_TOGETHER
-        plain = not loss.needs_smoothing and not compiled.suits(problem)
+        plain = not loss.needs_smoothing and not is_small(problem)
         return OUTPUTS_TOGETHER if plain and penalty.smooth and not problem.has_recession_direction else 1
 
     def iterates(self, problem: Problem, x: np.ndarray, run: Run) -> Iterator[np.ndarray | Iterate]:

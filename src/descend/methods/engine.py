@@ -9,7 +9,7 @@ import numpy as np
 from descend.certificate.bound import DualBound
 from descend.certificate.dual_point import DualPoint
 from descend.methods.protocol import Iterate, Run
-from descend.objective import LinearEvaluation, LinearValue, every
+from descend.objective import LinearEvaluation, LinearObjective, LinearValue, every
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
 
@@ -74,6 +74,10 @@ class Engine:
         """The gap to reach, as far as is known."""
         return np.minimum(self.tol, self.aim) * abs(objectives)
 
+    def plain_gap_closes(self, at: LinearEvaluation, slack: float = 1.0) -> bool:
+        """Whether the plain dual point is likely to prove this point, within so many times the goal."""
+        return bool(np.all(estimated_plain_gap(self.problem, at) <= slack * self.goal(at.objectives)))
+
     def consider(self, dual: DualPoint, at: LinearValue, estimated_gap: Any) -> None:
         """Try a dual point for the bound, unless that is left to the caller."""
         if self.defers:
@@ -89,3 +93,42 @@ class Engine:
             self.proved = at.objectives - bounds <= wanted
             self.aim = wanted / np.maximum(abs(at.objectives), 1e-300)
         return Iterate(at.x, steps, True, at, bounds, proved=self.proved)
+
+
+# Guesses at the gap, which cost no pass and prove nothing. They tell when a proof is worth trying.
+
+
+def estimated_gap(objective: LinearObjective, correlations: np.ndarray, x: np.ndarray, size: Any) -> Any:
+    """The penalty's share of the gap once the intercept is balanced, at an objective of this size.
+
+    `correlations` is minus the loss's gradient, shaped like x.
+    """
+    penalty, data = objective.penalty, objective.data
+    w, v = objective.coefficients(x), objective.coefficients(correlations)
+    if objective.intercept:
+        v = v - correlations[..., -1:] * data.means[:-1]
+    unheld: Any = 0.0
+    if objective.has_recession_direction:
+        # As much as a step on each of these alone would gain, at a loss's usual curvature.
+        down, up = objective.recession_directions
+        pressing = v * ((up & (v > 0)) | (down & (v < 0)))
+        unheld = 4 * penalty.total(pressing**2 / np.maximum(data.squares[:-1], 1e-300))
+        v = v - pressing
+    scale = penalty.dual_scale(v)
+    if np.any(scale != 1):
+        v = v * (scale[:, None] if objective.batch else scale)
+    fenchel_gap = penalty.value(w) + penalty.conjugate(v) - penalty.dot(v, w)
+    return fenchel_gap + (1 - scale) ** 2 * abs(size) + unheld
+
+
+def loss_correlations(objective: LinearObjective, at: LinearEvaluation) -> np.ndarray:
+    """Minus the gradient of the loss alone."""
+    correlations = -at.gradient
+    if objective.penalty.most_curvature:
+        of_l2 = objective.penalty.smooth_gradient(objective.coefficients(at.x))
+        objective.coefficients(correlations)[...] += of_l2
+    return correlations
+
+
+def estimated_plain_gap(objective: LinearObjective, at: LinearEvaluation) -> Any:
+    return estimated_gap(objective, loss_correlations(objective, at), at.x, at.objectives)

@@ -10,32 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from descend.certificate import dual_point
 from descend.certificate.dual_point import Given
-from descend.certificate.estimates import estimated_plain_gap, loss_correlations
-from descend.methods.engine import Engine
+from descend.methods.engine import Engine, loss_correlations
 from descend.methods.protocol import Iterate, Run
 from descend.objective import UNKNOWN, LinearValue
 from descend.problems.linear import LinearProblem
 
-FEWEST_COLUMNS = 200  # with fewer, choosing costs more than it saves
 SMALLEST_GROWTH = 400  # columns that may always join at once. Beyond that a set at most doubles
 NEAR = 0.9  # a column joins if its correlation is this share of what would move it
 # While columns are known to be missing, a set is solved only until its gap is this share of the whole one.
 LOOSELY = 1e-2
 
 EngineMaker = Callable[[LinearProblem, Run], Engine | None]
-
-
-def can_screen(problem: LinearProblem) -> bool:
-    """Whether a working set applies. No column is dropped for good, as safe screening would drop it."""
-    data = problem.data
-    return bool(
-        data.width > FEWEST_COLUMNS
-        and problem.penalty.screens
-        and data.in_memory
-        and problem.loss.has_conjugate
-    )
 
 
 class WorkingSet(Engine):
@@ -63,7 +49,7 @@ class WorkingSet(Engine):
         trusted = correlations is not None  # they come from a solution close by
         if correlations is None:
             at = problem.evaluate(x)
-            if np.all(estimated_plain_gap(problem, at) <= self.goal(at.objectives)):
+            if self.plain_gap_closes(at):
                 self.bound.consider_plain(at)
             yield self.report(at, 0)
             correlations = problem.coefficients(loss_correlations(problem, at))
@@ -135,7 +121,7 @@ class WorkingSet(Engine):
         if dual is None:
             self.bound.consider_plain(problem.evaluate(x))
         else:
-            u = np.concatenate(engine.problem.data.total(dual_point.row_values, dual, passes=0))
+            u = engine.problem.data.for_each_row(dual.values)
             self.bound.consider(Given(problem.loss, u), x)
         if self.bound.correlations is None:
             return problem.coefficients(loss_correlations(problem, problem.evaluate(x)))

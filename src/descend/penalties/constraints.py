@@ -11,6 +11,7 @@ from descend.numerics.arguments import real, whole
 
 # A projection lands on its set only to rounding.
 SLACK = 1e-12
+LARGEST_RADIUS = 1e150  # of a ball, whose square must not overflow
 NEWTON_STEPS = 50  # at most, for a ball's multiplier. A few are the rule
 
 
@@ -96,11 +97,8 @@ class Constraint:
 
     lower: Any = -math.inf
     upper: Any = math.inf
+    coupling: Any = None  # a `Coupling`
     on_equality: ClassVar[bool] = False
-
-    @property
-    def coupling(self) -> Coupling | None:
-        return None
 
     def rows(self, w: np.ndarray) -> np.ndarray:
         """w as a matrix with a row for each set of entries that the coupling ties."""
@@ -190,6 +188,11 @@ class _NormBall(Constraint):
 class Ball(_NormBall):
     """The Euclidean norm of w is at most `radius`."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.radius > LARGEST_RADIUS:
+            raise ValueError(f"the radius is {self.radius:g}, and the limit is {LARGEST_RADIUS:g}")
+
     @property
     def coupling(self) -> Coupling:
         return Coupling(0.0, 0.0, 1.0, self.radius**2 / 2)
@@ -246,6 +249,7 @@ class Simplex(Constraint):
     axis: int | None = None
     upper: Any = None
 
+    coupling = Coupling(1.0, 0.0, 0.0, 1.0)
     on_equality = True
     lower = 0.0
 
@@ -272,10 +276,6 @@ class Simplex(Constraint):
         Box(self.lower, self.upper).check_shape(shape)
         if (most := self._caps(shape).sum(axis=1).min()) < 1 - SLACK:
             raise ValueError(f"the simplex is empty, since its upper bounds sum to {most:g}")
-
-    @property
-    def coupling(self) -> Coupling:
-        return Coupling(1.0, 0.0, 0.0, 1.0)
 
     def multiplier(self, w: np.ndarray) -> float:
         return _level(w, 1.0)

@@ -30,10 +30,10 @@ from descend.penalties.choice import checked_penalty
 from descend.penalties.constraints import Constraint
 from descend.penalties.custom_penalty import Penalty
 from descend.penalties.penalty import PenaltyTerm
+from descend.presolve import Reduction, reduction
 from descend.problems import minibatch, tolerance
 from descend.problems.linear_constants import LinearConstants
 from descend.problems.own_penalty import given_penalty
-from descend.problems.presolve import Reduction, reduction
 from descend.problems.problem import Problem
 
 # Margins in a batch: its rows times its problems. Each array of them takes 64 MB.

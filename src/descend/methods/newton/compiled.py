@@ -17,30 +17,10 @@ from descend.objective import UNKNOWN, LinearValue
 from descend.penalties.penalty import Coordinates
 from descend.problems.linear import LinearProblem
 
-# Multiply-adds in a step, up to which these plain loops beat the general ones and their Python.
-LARGEST_STEP = 3e6
 MOST_STEPS = 30
 # Convergence is quadratic, so a step that gains this share of the gap allowed is the last to change a digit.
 LAST_GAIN = 1e-4
 ENOUGH_GAIN = 0.1  # and after one that gains this, the plain gap is closed
-
-
-def suits(problem: LinearProblem) -> bool:
-    data, loss, penalty = problem.data, problem.loss, problem.penalty
-    side = data.width + 1
-    # Under l1 the model has about a column for each row at most.
-    modelled = min(side, data.rows) if penalty.sparsifies else side
-    if data.rows * (modelled**2 / 2 + 4 * side + 40) + modelled**3 / 3 + side**2 > LARGEST_STEP:
-        return False
-    plain_loss = loss.compiled and not loss.per_class and not loss.needs_smoothing
-    separable = penalty.coordinates() is not None and not penalty.constraint.coupling
-    # A quadratic batch is quicker still with one Hessian for all.
-    return bool(data.in_memory and plain_loss and separable and not (problem.batch and loss.quadratic))
-
-
-def repays(problem: LinearProblem, run: Run) -> bool:
-    """The wait for the compiler. A path has many fits to share it."""
-    return problem.local_data.matrix.repays_compiling or problem.batch or run.warm.on_path
 
 
 def steps(

@@ -7,7 +7,6 @@ import numpy as np
 
 from descend.data.block import EXACT, Estimate
 from descend.data.categories import level_count
-from descend.data.centres import column_centres
 from descend.linalg.costs import (
     affordable,
     forming_cost,
@@ -27,14 +26,19 @@ from descend.linalg.preconditioner import BlockPreconditioner
 from descend.linalg.schur import SchurHessian
 from descend.linalg.split_hessian import SplitHessian
 from descend.losses.loss_term import LossTerm
+from descend.methods.newton.line_search import Step
 from descend.methods.protocol import Run
 from descend.numerics.rounding import OBJECTIVE_NOISE
-from descend.objective import LinearEvaluation, LinearObjective
+from descend.objective import LinearEvaluation, LinearObjective, added
+from descend.presolve import column_centres
 
 CHEAP = 1.0  # sweeps: an exact Hessian that costs less is formed at every step
 CHEAP_ONCE = 6.0  # for a quadratic loss, where one exact step does the work of about so many sampled ones
 FLOAT32_FROM = 200  # columns: from here on, float32 Gram matrices repay their risk
 MEMORY = 40  # secant pairs: about the steps of a whole fit, so that nothing learned is lost
+# The forcing term of inexact Newton steps stays in this range. Looser steps stall, and tighter ones cost more
+# products than the steps that they save.
+LOOSEST, TIGHTEST = 0.3, 0.03
 FAR = 0.03  # a step that gains this share of the objective leaves the curvature changed
 VERY_FAR = 0.3  # and one that gains this, so changed that nothing learned before it is of use
 FRESH_RATE = 8.0  # the factor by which a step shrinks the gain, with a Hessian that was just sampled
@@ -98,15 +102,17 @@ def _has_far_columns(objective: LinearObjective) -> bool:
     return centre is not None and int(np.count_nonzero(centre)) > 1
 
 
-def _wants_one_matrix(objective: LinearObjective) -> bool:
-    """An active set needs one. Classes that are confused gain by one, if a sample's is cheap."""
+def _wants_blocks(objective: LinearObjective) -> bool:
+    """An active set needs one matrix for all outputs. Confused classes gain by one, if it is cheap."""
     cost, shape = matrix_cost(objective), objective.shape
-    if not objective.penalty.smooth or (cost <= 2 * CHEAP and _has_exact_form(objective)):
-        return True
-    if not objective.loss.per_class or cost == math.inf:
+    if not (objective.data.outputs and objective.penalty.smooth):
         return False
+    if cost <= 2 * CHEAP and _has_exact_form(objective):
+        return False
+    if not objective.loss.per_class or cost == math.inf:
+        return True
     rows = math.comb(shape[0], 2) * min(sample_size(objective), objective.data.rows)
-    return forming_cost(objective, rows, math.prod(shape) ** 3) <= COUPLED_COST
+    return forming_cost(objective, rows, math.prod(shape) ** 3) > COUPLED_COST
 
 
 # The first line that is of the kind in use, and whose condition holds, gives the Hessian.
@@ -115,8 +121,8 @@ HESSIANS: list[tuple[str, Callable[[LinearObjective], bool], type[Hessian]]] = [
     ("exact", _has_far_columns, SplitHessian),
     ("exact", lambda _: True, MatrixHessian),
     ("sampled", eliminates, SchurHessian),
-    ("sampled", _wants_one_matrix, MatrixHessian),
-    ("sampled", lambda _: True, BlockPreconditioner),
+    ("sampled", _wants_blocks, BlockPreconditioner),
+    ("sampled", lambda _: True, MatrixHessian),
     ("sweeps", lambda _: True, HessianOperator),
 ]
 
@@ -138,7 +144,7 @@ class Curvature:
         self.formed_at: LinearEvaluation | None = None
         self.age = self.lifetime = 0  # steps since the last refresh, and the fewest before the next
         self.gains: list[float] = []  # relative to the objective, as predicted for each step
-        self.due = True
+        self.due, self.forcing = True, LOOSEST
         self.crawls_under: LossTerm | None = None  # the loss, or barrier, whose exact matrix needs BFGS
         self.damping = 0.0  # as a share of the Hessian's `cauchy_curvature`
 
@@ -193,8 +199,8 @@ class Curvature:
         far = bool(self.gains) and self.gains[-1] > VERY_FAR
         fraction = self.sample / (1 + far) / data.rows
         if self.cost <= 2 * CHEAP or fraction >= 0.7:  # drawing the sample is not free either
-            return Estimate(float32=float32, spent=self.run.meter.passes)
-        return Estimate(fraction, int(self.run.rng.integers(2**63)), float32, self.run.meter.passes)
+            return Estimate(float32=float32)
+        return Estimate(fraction, int(self.run.rng.integers(2**63)), float32)
 
     @property
     def _pairs_outlive_a_refresh(self) -> bool:
@@ -203,14 +209,18 @@ class Curvature:
             return True
         return bool(self.hessian and self.hessian.omits_coupling and self.gains and self.gains[-1] < VERY_FAR)
 
-    def newton_point(self, at: LinearEvaluation, forcing: float, keep: bool = False) -> np.ndarray:
-        """The minimiser of the quadratic model. `keep` puts off a refresh that is due."""
+    def newton_point(self, at: LinearEvaluation) -> np.ndarray:
+        """The minimiser of the quadratic model."""
         if self.hessian is None and self.warm.hessian is not None:
             self._adopt(self.warm.hessian, at)
-        if self.hessian is None or (self.due and not keep):
+        if self.hessian is None or self.due:
             self.refresh(at)
             if self.damping and self.hessian:
                 self.hessian.damp(self.damping * self.hessian.cauchy_curvature(at))
+        return self.minimiser(at, self.forcing)
+
+    def minimiser(self, at: LinearEvaluation, forcing: float) -> np.ndarray:
+        """With the Hessian as it is."""
         hessian = self.hessian
         assert hessian is not None
         accuracy = hessian.useful_accuracy(forcing)
@@ -223,31 +233,30 @@ class Curvature:
         )
         return at.x - hessian.uncentred(step)
 
-    def learn(self, before: LinearEvaluation, after: LinearEvaluation, gain: float, goal: float) -> None:
-        """Take note of a step that was to gain this share of the objective, on the way to gains of `goal`."""
+    def learn(self, step: Step, after: LinearEvaluation, length: float) -> None:
+        """Take note of a line search that took `length` of a step."""
+        self._safeguard(step, after, length)
         self.age += 1
-        self.gains.append(max(gain, 1e-300))
-        hessian = self.hessian
-        self.due = self.kind != "sampled" or (self.age >= self.lifetime and self._worth_a_refresh(goal))
+        self.gains.append(max(step.gain, 1e-300))
+        self.forcing = min(max(abs(step.gain) ** 0.25, TIGHTEST), LOOSEST)
+        hessian, before = self.hessian, step.at
+        self.due = self.kind != "sampled" or (self.age >= self.lifetime and self._worth_a_refresh())
         exact = self.is_exact_at(after) and not self.crawls_under
         if hessian is None or exact or (self.due and not self._pairs_outlive_a_refresh):
             return
-        step = hessian.centred(after.x - before.x)
+        move = hessian.centred(after.x - before.x)
         change = hessian.centred_gradient(after.gradient - before.gradient)
         if not self.objective.penalty.smooth:
-            hessian.learn(step, change)
-        elif self.crawls_under and not np.vdot(step, change) > 0:
+            hessian.learn(move, change)
+        elif self.crawls_under and not np.vdot(move, change) > 0:
             self.pairs.clear()  # the loss is straight here, so no new pair would ever correct the old
         else:
-            self.pairs.add(step, change)
+            self.pairs.add(move, change)
 
-    def safeguard(
-        self, before: LinearEvaluation, after: LinearEvaluation, decrease: float, length: float, needed: bool
-    ) -> None:
-        """Against a nearly singular matrix, after a line search that took `length` of a step.
-
-        `decrease` is what its slope promised, and `needed` whether so much matters to the tolerance.
-        """
+    def _safeguard(self, step: Step, after: LinearEvaluation, length: float) -> None:
+        """Against a nearly singular matrix."""
+        before, decrease = step.at, added(step.decrease)
+        needed = np.any(abs(step.decrease) > step.goal)
         # Levenberg and Marquardt's rule, for a step that no shortening makes useful.
         if length < USELESS_STEP and (needed or self.damping):
             self.damping, self.due = max(DAMPING_FACTOR * self.damping, FIRST_DAMPING), True
@@ -261,7 +270,7 @@ class Curvature:
             self.crawls_under = None
             self.pairs.clear()
 
-    def _worth_a_refresh(self, goal: float) -> bool:
+    def _worth_a_refresh(self) -> bool:
         """Whether the steps that a fresh Hessian would save cost more than it does."""
         objective, hessian, gains = self.objective, self.hessian, self.gains[-3:]
         assert hessian is not None
@@ -275,7 +284,7 @@ class Curvature:
         if len(gains) < 2:
             return False
         rate = max((gains[0] / gains[-1]) ** (1 / (len(gains) - 1)), 1.01)
-        left = max(math.log(gains[-1] / max(goal, 1e-18)), 2.0)
+        left = max(math.log(gains[-1] / max(self.tol / 100, 1e-18)), 2.0)
         fits = 3 if self.warm.on_path and not objective.batch else 1  # a path's next fits use it too
         return fits * left * (1 / math.log(rate) - 1 / math.log(FRESH_RATE)) > hessian.refresh_cost()
 

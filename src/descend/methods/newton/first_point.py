@@ -12,7 +12,7 @@ ROUNDS = 2  # more gain less than a Newton step
 
 def matched_means(objective: LinearObjective, x: np.ndarray) -> np.ndarray:
     """Give each category's levels their targets' means in turn: iterative proportional fitting."""
-    if objective.loss.link != "log" or not (eliminates(objective) and has_loose_levels(objective)):
+    if not (eliminates(objective) and has_loose_levels(objective)):
         return x
     data, matched = objective.data, x.copy()
     targets = data.total(_target_sums)

@@ -5,6 +5,7 @@ On remote data any trial costs a round trip, so each is a whole sweep, and the f
 
 import functools
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,20 @@ from descend.problems.linear import LinearProblem
 
 SUFFICIENT = 0.2  # of the decrease that the slope promises. An exact Newton step gains half
 FLAT = 0.1  # of the first slope: close enough to the line's minimum
+
+
+@dataclass
+class Step:
+    """From `at` towards the Newton point. Its figures are for each problem of a batch."""
+
+    at: LinearEvaluation
+    point: np.ndarray
+    decrease: Any  # as `predicted_decrease`
+    size: Any  # of the objective
+    goal: Any  # the gap to reach
+
+    def __post_init__(self) -> None:
+        self.gain = float(np.max(self.decrease / self.size))
 
 
 def predicted_decrease(problem: LinearProblem, at: LinearEvaluation, point: np.ndarray) -> Any:

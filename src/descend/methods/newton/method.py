@@ -22,28 +22,24 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from descend.certificate.correction import Correction
+from descend.certificate.correction import Correction, shared_step_dual
 from descend.certificate.dual_point import Derivative, plain_dual
-from descend.certificate.estimates import estimated_plain_gap
-from descend.certificate.shared_step import shared_step_dual
-from descend.linalg.costs import matrix_cost
+from descend.linalg.costs import can_screen, is_small, matrix_cost
 from descend.linalg.newton_step import newton_point
-from descend.methods.engine import Engine, LinearMethod, require_linear
+from descend.methods.engine import Engine, LinearMethod, estimated_plain_gap, require_linear
 from descend.methods.newton import compiled, line_search
 from descend.methods.newton.curvature import Curvature, cheapest_hessian, eliminates
 from descend.methods.newton.first_point import matched_means
+from descend.methods.newton.line_search import Step
 from descend.methods.newton.smoothing import Smoothing
 from descend.methods.protocol import Iterate, Run
-from descend.methods.working_set import WorkingSet, can_screen
+from descend.methods.working_set import WorkingSet
 from descend.numerics.rounding import EPSILON, OBJECTIVE_NOISE
 from descend.objective import LinearEvaluation, added
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
 
 KINDS = ("auto", "exact", "sampled", "sweeps")
-# The forcing term of inexact Newton steps stays in this range. Looser steps stall, and tighter ones cost more
-# products than the steps that they save.
-LOOSEST, TIGHTEST = 0.3, 0.03
 IDLE_STEPS = 3  # after so many steps that gain only rounding, the Hessian in use has done all it can
 # Steps are nearly free up to so many entries, if the exact Hessian costs at most so many sweeps.
 SMALL_DATA, CHEAP_HESSIAN = 5_000_000, 2
@@ -87,12 +83,17 @@ class Newton(LinearMethod):
 class NewtonEngine(Engine):
     def __init__(self, problem: LinearProblem, run: Run, kind: str | None = None) -> None:
         super().__init__(problem, run)
-        self.compiled = kind in (None, "exact") and compiled.suits(problem) and compiled.repays(problem, run)
+        self.compiled = kind in (None, "exact") and is_small(problem) and self._repays_compiling()
         self.kind = "exact" if self.compiled else kind or cheapest_hessian(problem)
         run.method = Newton(self.kind)
         run.counting = "forming a Hessian counts as one pass at most, though it can take as long as many"
+        self.smoothing: Smoothing | None = None
         self.steps = 0
         self.waited = 0  # steps since the objective was good enough, but the plain gap not
+
+    def _repays_compiling(self) -> bool:
+        """A path has many fits to share the wait."""
+        return self.problem.local_data.matrix.repays_compiling or self.problem.batch or self.run.warm.on_path
 
     @functools.cached_property
     def curvature(self) -> Curvature:
@@ -100,95 +101,108 @@ class NewtonEngine(Engine):
 
     def iterates(self, x: np.ndarray) -> Iterator[Iterate]:
         problem = self.problem
-        if (guess := problem.first_guess(x)) is not None:
-            x = matched_means(problem, guess)
-        steps, smoothing = 0, Smoothing(problem, x)
-        if self.compiled:
-            x, steps = yield from compiled.steps(problem, x, self.run, self.tol)
-        elif rounded := self._in_float32():
-            x = yield from self._newton_steps(rounded, rounded.evaluate(x), smoothing)
-        at = problem.evaluate(x, smoothing.loss)
-        if self.compiled:  # its steps end only once they have settled
-            self.consider(Derivative(problem.loss, at.loss, at.point), at, 0.0)
-        else:
-            self._try_plain_proof(at)
-        yield self.report(self._unsmoothed(at), steps)
-        if not self.finished:
-            yield from self._newton_steps(problem, at, smoothing)
-
-    def _newton_steps(
-        self, problem: LinearProblem, at: LinearEvaluation, smoothing: Smoothing
-    ) -> Generator[Iterate, None, np.ndarray]:
-        """Returns the last point. On a `problem` that only stands in for the engine's, nothing is proved."""
-        curvature, proves = self.curvature, problem is self.problem
-        true = self.last or at  # with the objective of the loss itself, not of its barrier
-        first, forcing, progress = abs(true.objectives), LOOSEST, _Progress()
-        polishes = self._steps_are_nearly_free(smoothing)
+        at = yield from self._start(x)
+        if self.finished:
+            return
+        assert self.last is not None
+        curvature, progress, polishes = self.curvature, _Progress(), self._steps_are_nearly_free(at)
+        first = abs(self.last.objectives)
         while math.isfinite(at.objective):
-            point = curvature.newton_point(at, forcing)
-            decrease = line_search.predicted_decrease(problem, at, problem.prox(point, 0.0))
-            size = np.maximum(abs(true.objectives), EPSILON**2 * first + 1e-300)
-            gain = float(np.max(decrease / size))
-            goal = np.maximum(self.goal(size), OBJECTIVE_NOISE / 10 * size)
-            if not proves and self._needs_float64(at, gain):
-                return point if gain > 0 else at.x
-            if proves and not self.finished and self._proof_is_due(smoothing, decrease, goal, size):
-                point = self._prove(at, point, should_close=smoothing.within(goal / 10))
-                yield self.report(true, 0)
-                if self.finished and (not polishes or gain <= LAST_POLISH):
-                    break
+            barrier = self.smoothing if at.loss is not problem.loss else None
+            step = self._propose(problem, at, self.last.objectives, first)
+            if not self.finished and self._proof_is_due(step, barrier):
+                should_close = not barrier or barrier.within(step.goal / 10)
+                step.point = self._prove(at, step.point, should_close)
+                yield self.report(self.last, 0)
+                if self.finished and (not polishes or step.gain <= LAST_POLISH):
+                    return
 
-            end = problem.evaluate(problem.prox(point, 0.0), at.loss)
-            after, length = line_search.search(problem, at, end)
-            curvature.safeguard(at, after, added(decrease), length, bool(np.any(abs(decrease) > goal)))
-            curvature.learn(at, after, gain, self.tol / 100)
-            forcing = min(max(abs(gain) ** 0.25, TIGHTEST), LOOSEST)
-            stuck = after.objective >= at.objective or smoothing.blurred(decrease, size)
-            progress.observe(gain, stuck)
-            true = self._unsmoothed(after)
-            if smoothing.follow(decrease, size, goal, true.objectives - self.bound.value, progress.idle > 0):
-                progress = _Progress()
-            at = smoothing.carry_on(at, end, after)
-            if not proves:
-                yield Iterate(at.x, 1, True, None, -math.inf)
-                if stuck:
-                    break
-                continue
-
+            end, at = self._take(problem, step)
+            true = self._unsmoothed(at)
+            stuck = at.objective >= step.at.objective or bool(barrier and barrier.blurs(step))
+            progress.observe(step.gain, stuck)
+            if barrier:
+                if barrier.follow(step, true.objectives - self.bound.value, progress.idle > 0):
+                    progress = _Progress()
+                at = barrier.carry_on(step.at, end, at)
             self._try_plain_proof(at)
             self.steps += 1
             yield self.report(true, 1)
-            if self.finished and (gain <= POLISH * self.tol or progress.idle or not polishes):
-                break
-            if self._is_futile(gain, true.objective, added(first)):
-                break
+
+            if self.finished and (step.gain <= POLISH * self.tol or progress.idle or not polishes):
+                return
+            if self._is_futile(step.gain, true.objective, added(first)):
+                return
             if progress.idle >= IDLE_STEPS or self._is_slow():
                 if curvature.sharpen():
                     self.run.method, progress = Newton(curvature.kind), _Progress()
                 elif progress.idle >= IDLE_STEPS or problem.batch:
-                    self._prove(at, curvature.newton_point(at, forcing), should_close=True)
+                    self._prove(at, curvature.newton_point(at), should_close=True)
                     yield self.report(true, 0)
-                    break
-        return at.x
+                    return
+
+    def _propose(self, problem: LinearProblem, at: LinearEvaluation, objectives: Any, first: Any) -> Step:
+        """The objectives, now and at first, are those of the loss itself and not of its barrier."""
+        point = self.curvature.newton_point(at)
+        decrease = line_search.predicted_decrease(problem, at, problem.prox(point, 0.0))
+        size = np.maximum(abs(objectives), EPSILON**2 * first + 1e-300)
+        goal = np.maximum(self.goal(size), OBJECTIVE_NOISE / 10 * size)
+        return Step(at, point, decrease, size, goal)
+
+    def _take(self, problem: LinearProblem, step: Step) -> tuple[LinearEvaluation, LinearEvaluation]:
+        """The end of the whole step, and the point on the way that the line search takes."""
+        end = problem.evaluate(problem.prox(step.point, 0.0), step.at.loss)
+        after, length = line_search.search(problem, step.at, end)
+        self.curvature.learn(step, after, length)
+        return end, after
+
+    # The first point. Steps that are cheaper than the loop's, and prove nothing, may get most of the way.
+
+    def _start(self, x: np.ndarray) -> Generator[Iterate, None, LinearEvaluation]:
+        problem, loss, steps = self.problem, self.problem.loss, 0
+        if (guess := problem.first_guess(x)) is not None:
+            x = matched_means(problem, guess) if loss.link == "log" else guess
+        if loss.needs_smoothing:
+            self.smoothing = Smoothing(problem, x)
+            loss = self.smoothing.loss
+        elif self.compiled:
+            x, steps = yield from compiled.steps(problem, x, self.run, self.tol)
+        elif rounded := self._in_float32():
+            x = yield from self._float32_steps(rounded, x)
+        at = problem.evaluate(x, loss)
+        if self.compiled:  # its steps end only once they have settled
+            self.consider(Derivative(loss, loss, at.point), at, 0.0)
+        else:
+            self._try_plain_proof(at)
+        yield self.report(self._unsmoothed(at), steps)
+        return at
 
     def _in_float32(self) -> LinearProblem | None:
         """The problem with sweeps in float32, if that would speed up the many steps of a sampled Hessian."""
-        problem, loss = self.problem, self.problem.loss
-        plain = loss.compiled and not loss.needs_smoothing and problem.penalty.smooth
+        problem = self.problem
+        plain = problem.loss.compiled and problem.penalty.smooth
         many_steps = self.kind == "sampled" and not self.curvature.constant
         if many_steps and plain and not self.run.watched and (data := problem.data.in_float32()):
             return problem.changed(data=data)
         return None
 
-    def _needs_float64(self, at: LinearEvaluation, gain: float) -> bool:
-        """Whether the next step would be lost in float32's rounding, or would allow a proof."""
-        problem = self.problem
-        if not gain > LAST_FLOAT32_GAIN:
-            return True
-        if gain > self.tol:
-            return False
-        gaps = 0.0 if problem.has_recession_direction else estimated_plain_gap(problem, at)
-        return bool(np.all(gaps <= self.goal(at.objectives)))
+    def _float32_steps(self, rounded: LinearProblem, x: np.ndarray) -> Generator[Iterate, None, np.ndarray]:
+        """They end where the next would be lost in float32's rounding, or would allow a proof."""
+        at = rounded.evaluate(x)
+        first = abs(at.objectives)
+        while math.isfinite(at.objective):
+            step = self._propose(rounded, at, at.objectives, first)
+            if not step.gain > LAST_FLOAT32_GAIN:
+                return step.point if step.gain > 0 else at.x
+            if step.gain <= self.tol and (rounded.has_recession_direction or self.plain_gap_closes(at)):
+                return step.point
+            _, at = self._take(rounded, step)
+            yield Iterate(at.x, 1, True, None, -math.inf)
+            if at.objective >= step.at.objective:
+                break
+        return at.x
+
+    # When to stop, and when to change the Hessian.
 
     def _is_futile(self, gain: float, objective: float, first: float) -> bool:
         """Whether no further step could lead to a proof."""
@@ -200,9 +214,9 @@ class NewtonEngine(Engine):
         unbounded = problem.has_recession_direction and not problem.loss.attains_infimum
         return unbounded and objective - problem.loss.infimum <= EPSILON * first  # the classes are separable
 
-    def _steps_are_nearly_free(self, smoothing: Smoothing) -> bool:
+    def _steps_are_nearly_free(self, at: LinearEvaluation) -> bool:
         problem = self.problem
-        if smoothing.active or self.run.warm.shared or problem.batch or self.kind == "sweeps":
+        if at.loss is not problem.loss or self.run.warm.shared or problem.batch or self.kind == "sweeps":
             return False
         # Without a penalty, users compare coefficients with those of exact solvers.
         small = problem.data.entries <= SMALL_DATA and matrix_cost(problem) <= CHEAP_HESSIAN
@@ -224,11 +238,13 @@ class NewtonEngine(Engine):
 
     # Proofs.
 
-    def _proof_is_due(self, smoothing: Smoothing, decrease: Any, goal: Any, size: Any) -> bool:
-        if smoothing.within(goal) and np.all(decrease <= goal):
-            return True
+    def _proof_is_due(self, step: Step, barrier: Smoothing | None) -> bool:
+        settled = bool(np.all(step.decrease <= step.goal))
+        if not barrier:
+            return settled
         # A narrow barrier may be too ill-conditioned for a proof, so the stages on the way each leave one.
-        return smoothing.is_worth_a_proof(decrease, size) and self.curvature.kind != "sweeps"
+        ends_stage = barrier.is_worth_a_proof(step) and self.curvature.kind != "sweeps"
+        return ends_stage or (settled and barrier.within(step.goal))
 
     def _try_plain_proof(self, at: LinearEvaluation) -> None:
         """Spend a pass on the plain dual point, if one is needed and it is likely to do."""
@@ -250,7 +266,7 @@ class NewtonEngine(Engine):
         unpenalised = problem.penalty.absent and not problem.penalty.constrained and at.loss is problem.loss
         if not unpenalised and not curvature.is_exact_at(at) and self._exact_hessian_pays(at):
             curvature.refresh(at, exact=True)
-            point, self.waited = curvature.newton_point(at, 0.0, keep=True), 0
+            point, self.waited = curvature.minimiser(at, 0.0), 0
         hessian = curvature.hessian
         assert hessian is not None
         if curvature.is_exact_at(at):
@@ -259,7 +275,7 @@ class NewtonEngine(Engine):
             if should_close and self._falls_short():
                 self.bound.consider(correction.refined(), point, hessian, careful=True)
         elif hessian.solves_closely:
-            point = curvature.newton_point(at, 1e-6, keep=True)
+            point = curvature.minimiser(at, 1e-6)
             self.bound.consider(Correction(hessian, at, point).dual, point)
         elif self._shares_one_matrix() and curvature.formed_at and self.waited.bit_count() == 1:
             # The gradient is down to about the root of tol, and the dual point needs it well below tol.
@@ -285,9 +301,7 @@ class NewtonEngine(Engine):
         problem, penalty, curvature = self.problem, self.problem.penalty, self.curvature
         mixed = penalty.smooth and penalty.most_curvature and problem.has_recession_direction
         inexact = curvature.kind == "sampled" and not curvature.is_exact_at(at)
-        if not (mixed and inexact and eliminates(problem)):
-            return False
-        return bool(estimated_plain_gap(problem, at) > self.goal(at.objectives))
+        return bool(mixed and inexact and eliminates(problem)) and not self.plain_gap_closes(at)
 
     def _falls_short(self) -> bool:
         """Whether there is a bound, but not a good enough one."""

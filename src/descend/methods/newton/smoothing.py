@@ -6,6 +6,7 @@ import numpy as np
 
 from descend.data.block import Block
 from descend.losses.nonsmooth_losses import Barrier
+from descend.methods.newton.line_search import Step
 from descend.objective import LinearEvaluation
 from descend.problems.linear import LinearProblem
 
@@ -17,36 +18,34 @@ PROVED_FROM, BLURRED_FROM, NARROWEST = 1e-5, 1e-11, 3e-14
 
 
 class Smoothing:
-    """`size` is the objective's magnitude, and `decrease` what a step is predicted to gain."""
+    """`loss` is the barrier. Once that is narrow enough, a smooth loss, as Huber's is, takes its place."""
 
     def __init__(self, problem: LinearProblem, x: np.ndarray) -> None:
-        self.problem, self.loss, self.active = problem, problem.loss, False
-        if problem.loss.needs_smoothing:
-            self._set_width(problem.objectives(problem.point(x), x) / 2 or 1.0)
+        self.problem = problem
+        self._set_width(problem.objectives(problem.point(x), x) / 2 or 1.0)
 
     def _set_width(self, width: float) -> None:
         self.width, self.loss = width, self.problem.loss.smoothed(width)
         if isinstance(self.loss, Barrier) and not self.problem.penalty.least_curvature:
             self.loss = self.loss.coercive()
-        self.active = self.loss is not self.problem.loss
 
     def within(self, error: Any) -> bool:
         """Whether the barrier is close enough to the loss for a gap of about this size."""
-        return not self.active or self.width <= 10 * error
+        return self.width <= 10 * error
 
-    def is_worth_a_proof(self, decrease: Any, size: Any) -> bool:
-        return self.active and self.width <= PROVED_FROM * size and decrease <= CENTRED * self.width
+    def is_worth_a_proof(self, step: Step) -> bool:
+        return self.width <= PROVED_FROM * step.size and step.decrease <= CENTRED * self.width
 
-    def blurred(self, decrease: Any, size: Any) -> bool:
-        return self.active and self.width <= BLURRED_FROM * size and decrease <= 10 * BLURRED_FROM * size
+    def blurs(self, step: Step) -> bool:
+        return self.width <= BLURRED_FROM * step.size and step.gain <= 10 * BLURRED_FROM
 
-    def follow(self, decrease: Any, size: Any, goal: Any, gap: Any, idle: bool) -> bool:
+    def follow(self, step: Step, gap: Any, idle: bool) -> bool:
         """Narrow the barrier if the point is close to the central path. True if it did."""
-        if not self.active or self.width <= NARROWEST * size:
+        if self.width <= NARROWEST * step.size:
             return False
         # The dual point of a step stays in its domain only very close to the path.
-        unproved = self.within(goal) and gap > 30 * self.width
-        if not (idle or decrease <= (CENTRED**3 if unproved else CENTRED) * self.width):
+        unproved = self.within(step.goal) and gap > 30 * self.width
+        if not (idle or step.decrease <= (CENTRED**3 if unproved else CENTRED) * self.width):
             return False
         self._set_width(self.width * NARROWING)
         return True
@@ -57,7 +56,7 @@ class Smoothing:
         """`after` under the present barrier, with the duals of a whole step from `before` to `end`."""
         if after.loss is not self.loss:
             after = self.problem.evaluate(after.x, self.loss)
-        if self.active:
+        if self.loss is not self.problem.loss:
             points = before.point, end.point, after.point
             self.problem.data.total(Block.follow_duals, before.loss, *points, passes=0)
         return after

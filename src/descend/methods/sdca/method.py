@@ -26,15 +26,15 @@ import numpy as np
 
 from descend.certificate import dual_point
 from descend.certificate.dual_point import Derivative, Given
-from descend.certificate.estimates import estimated_gap, estimated_plain_gap, loss_correlations
 from descend.data.meter import spend
-from descend.methods.engine import Engine, LinearMethod, require_linear
+from descend.linalg.costs import can_screen
+from descend.methods.engine import Engine, LinearMethod, estimated_gap, loss_correlations, require_linear
 from descend.methods.protocol import Iterate, Run
 from descend.methods.sdca import slow_columns
 from descend.methods.sdca.catalyst import Catalyst, FreeMomentum
 from descend.methods.sdca.epochs import DualEpochs
 from descend.methods.sdca.shrinking import DualMomentum, Shrinking
-from descend.methods.working_set import WorkingSet, can_screen
+from descend.methods.working_set import WorkingSet
 from descend.objective import UNKNOWN, LinearValue, added
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
@@ -205,10 +205,9 @@ class SDCAEngine(Engine):
             v = data.total(dual_point.correlations, Given(problem.loss, u))
         elif guess is None and problem.loss.smooth:
             at = problem.evaluate(x)
-            derivative = Derivative(at.loss, at.loss, at.point)
-            u = np.concatenate(data.total(dual_point.row_values, derivative, passes=0))
+            u = data.for_each_row(Derivative(at.loss, at.loss, at.point).values)
             v = problem.point(loss_correlations(problem, at)).theta
-            if np.all(estimated_plain_gap(problem, at) <= self.goal(at.objectives)):
+            if self.plain_gap_closes(at):
                 self.bound.consider_plain(at)
         warm.dual = u
         return x if guess is None else guess, at, DualEpochs(problem, data, u, v)
@@ -229,10 +228,9 @@ class SDCAEngine(Engine):
         spend(1)
         objectives = problem.objectives(problem.point(x), x)
         self.bound.consider(Given(problem.loss, u.copy()), x)
-        goal = self.goal(objectives)
-        if not (problem.loss.smooth and np.any(objectives - self.bound.value > goal)):
+        if not (problem.loss.smooth and np.any(objectives - self.bound.value > self.goal(objectives))):
             return LinearValue(x, added(objectives), UNKNOWN, objectives)
         at = problem.evaluate(x)
-        if np.all(estimated_plain_gap(problem, at) <= 2 * goal):
+        if self.plain_gap_closes(at, slack=2):
             self.bound.consider_plain(at)
         return at

@@ -32,10 +32,6 @@ def settle(problem: LinearProblem, theta: np.ndarray, step: np.ndarray) -> tuple
     return columns, line_search.search(block, at, block.evaluate(target))[0].x.T
 
 
-def _margins(block: Block, point: Point) -> list[np.ndarray]:
-    return [block.margins(point)]
-
-
 def _with_offset(block: Block, offset: np.ndarray) -> Block:
     return replace(block, offset=offset, cache=RowCache())
 
@@ -44,5 +40,5 @@ def _around(problem: LinearProblem, point: Point, columns: np.ndarray) -> Linear
     """The problem in these coefficients alone, with the others and the intercept held as in `point`."""
     narrow = problem.on_columns(columns)
     own = narrow.local_data.matrix.times(np.append(point.theta[columns], 0 * point.theta[-1:], axis=0))
-    margins = np.concatenate(problem.data.total(_margins, point, passes=0))
+    margins = problem.data.for_each_row(Block.margins, point)
     return narrow.changed(data=narrow.data.mapped(_with_offset, margins - own), intercept=False)

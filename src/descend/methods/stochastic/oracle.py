@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from descend.certificate.estimates import estimated_plain_gap
 from descend.data.block import Block
 from descend.data.dataset import LocalDataset
 from descend.data.matrix import MemoryMatrix
 from descend.kernels.each_row import each_row
+from descend.methods.engine import estimated_plain_gap
 from descend.methods.newton.line_search import predicted_decrease
 from descend.methods.protocol import Iterate, Run
 from descend.methods.stochastic.draws import Draws

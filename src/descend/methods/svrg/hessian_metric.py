@@ -61,7 +61,7 @@ class HessianMetric(Metric):
         # A step of any length is a whole Newton step for a gradient and an l1 that are scaled by it.
         hessian.objective = problem.changed(penalty=problem.penalty.with_norm_scaled(step))
         scaled = replace(self.snapshot, x=x, gradient=step * gradient)
-        return problem.prox(self.curvature.newton_point(scaled, 0.0, keep=True), 0.0)
+        return problem.prox(self.curvature.minimiser(scaled, 0.0), 0.0)
 
 
 class HessianStep(AdaptiveStep):
