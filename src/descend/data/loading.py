@@ -72,7 +72,7 @@ def require_smooth(storage: str, loss: LossTerm, constraint: Any) -> None:
     else:
         return
     raise ValueError(
-        f"a fit on {storage} takes the built-in smooth losses with l2 and l1, not {refused}: "
+        f"a fit on {storage} takes the built-in smooth losses without a constraint, not {refused}: "
         "that needs X in memory, as a NumPy or SciPy matrix"
     )
 
