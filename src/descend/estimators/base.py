@@ -1,9 +1,10 @@
 """What the estimators share: problems from samples, and fitted attributes and predictions from results."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,9 +13,8 @@ from sklearn.utils import Tags
 from sklearn.utils.extmath import safe_sparse_dot
 
 from descend.data.loading import beside, is_chunked
-from descend.estimators.inputs import features
-from descend.estimators.samples import Samples
-from descend.estimators.solver import Solver
+from descend.estimators.inputs import Samples, features, training_samples
+from descend.estimators.solver import Solver, iterations
 from descend.losses.loss_term import LossTerm
 from descend.penalties.constraints import Box
 from descend.problems.linear import LinearProblem
@@ -41,17 +41,13 @@ def _on_paired_rows(score: Callable[..., float]) -> Callable[..., float]:
     """The namesakes compute predictions, y and weights one by one, which on Dask can mix up their rows."""
 
     @functools.wraps(score)
-    def scoring(self: Any, X: Any, y: Any, *weights: Any, **options: Any) -> float:
-        given = weights[0] if weights else options.get("sample_weight")
+    def scoring(self: Any, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> float:
         if is_chunked(X):
             from descend.estimators.chunked import for_scoring
 
-            self, X, y, given = for_scoring(self, X, y, given)
-        else:
-            y, given = beside(X, y=y, sample_weight=given)
-        if weights:
-            return score(self, X, y, given, *weights[1:], **options)
-        return score(self, X, y, **options | {"sample_weight": given})
+            self, X, y, sample_weight = for_scoring(self, X, y, sample_weight)
+        y, sample_weight = beside(X, y=y, sample_weight=sample_weight)
+        return score(self, X, y, sample_weight=sample_weight, **options)
 
     return scoring
 
@@ -61,6 +57,8 @@ class LinearEstimator(BaseEstimator):
 
     coef_: Any
     intercept_: Any
+    result_: Any
+    n_iter_: Any
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Each way to predict or score, its own or its namesake's, also takes Dask input."""
@@ -77,8 +75,27 @@ class LinearEstimator(BaseEstimator):
         tags.input_tags.sparse, tags.array_api_support = True, False
         return tags
 
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        with self._fitting(X, y, sample_weight) as (samples, solver):
+            self._fit(samples, solver)
+        return self
+
+    def _fit(self, samples: Samples, solver: Solver) -> None:
+        """Set the fitted attributes. A class whose `fit` takes more arguments replaces that instead."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _fitting(self, X: Any, y: Any, sample_weight: Any) -> Iterator[tuple[Samples, Solver]]:
+        yield training_samples(self, X, y, sample_weight), (solver := Solver(self))
+        solver.warn_if_uncertified(stacklevel=4)  # the caller of `fit`
+
+    def _fit_problem(self, problem: LinearProblem, solver: Solver, first: np.ndarray | None) -> None:
+        self.result_ = solver.minimize(problem, first)
+        self.n_iter_ = iterations(self.result_)
+        self._set_model(self._table(self.result_))
+
     def _problem(
-        self, samples: Samples, loss: str | LossTerm, alpha: float, l1_ratio: float
+        self, samples: Samples, loss: str | LossTerm, alpha: float, l1_ratio: float, groups: Any = None
     ) -> LinearProblem:
         return LinearProblem(
             samples.X,
@@ -89,20 +106,25 @@ class LinearEstimator(BaseEstimator):
             intercept=self.fit_intercept,
             sample_weight=samples.weights,
             constraint=Box(lower=0) if getattr(self, "positive", False) else None,
-            groups=self._groups(),
+            groups=groups,
         )
 
-    def _groups(self) -> np.ndarray | None:
-        return None
+    def _table(self, result: Result) -> np.ndarray:
+        return table([result])
+
+    def _model(self) -> np.ndarray:
+        coef = np.atleast_2d(self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_)
+        return np.column_stack([coef, np.broadcast_to(getattr(self, "intercept_", 0.0), len(coef))])
+
+    def _set_model(self, model: np.ndarray) -> None:
+        self.coef_, self.intercept_ = model[:, :-1].copy(), model[:, -1].copy()
 
     def _last_model(self, rows: int) -> np.ndarray | None:
         """The table of the last fit, if `warm_start` asks for it and it suits the new data."""
         if not (getattr(self, "warm_start", False) and hasattr(self, "coef_")):
             return None
-        coef = np.atleast_2d(self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_)
-        if coef.shape != (rows, self.n_features_in_):
-            return None
-        return np.column_stack([coef, np.broadcast_to(getattr(self, "intercept_", 0.0), rows)])
+        shape = (1, *self.coef_.shape)[-2:]
+        return self._model() if shape == (rows, self.n_features_in_) else None
 
     def _margins(self, X: Any) -> Any:
         X = features(self, X)
@@ -129,6 +151,10 @@ class LinearClassifier(LinearEstimator):
         margins = self._margins(X)
         return margins[:, 0] if margins.shape[1] == 1 else margins
 
+    @property
+    def _outputs(self) -> int:
+        return 1 if len(self.classes_) == 2 else len(self.classes_)
+
     def _class_totals(self, samples: Samples, class_weights: np.ndarray) -> np.ndarray:
         totals = class_weights * samples.class_totals(len(class_weights))
         if len(weighted := np.flatnonzero(totals)) < 2:
@@ -153,23 +179,19 @@ class LinearClassifier(LinearEstimator):
         objective: tuple[str, float, float],
         solver: Solver,
         first: np.ndarray | None = None,
-    ) -> list[Result]:
-        """Set the model and `result_`, from the table `first`. The objective is a loss, C and l1_ratio."""
+    ) -> None:
+        """From the table `first`. The objective is a loss, C and l1_ratio."""
         if len(class_weights) == 2 or (class_weights == 1).all() or objective[0] == "multinomial":
-            problem = self._class_problem(samples, class_weights, *objective)
-            results = [solver.minimize(problem, start(problem, first))]
-            model = self._table(results[0])
-        else:
-            # As in the namesakes, a class's weight counts only in its own fit, where the rest weigh 1.
-            results, fitted = [], np.flatnonzero(self._class_totals(samples, class_weights))
-            for k in fitted.tolist():
-                one = samples.against_the_rest(k)
-                problem = self._class_problem(one, np.array([1, class_weights[k]]), *objective)
-                results.append(solver.minimize(problem, start(problem, None if first is None else first[k])))
-            model = self._with_absent_classes(fitted, table(results))
-        self.result_ = one_or_all(results)
-        self._set_model(model)
-        return results
+            self._fit_problem(self._class_problem(samples, class_weights, *objective), solver, first)
+            return
+        # As in the namesakes, a class's weight counts only in its own fit, where the rest weigh 1.
+        results, fitted = [], np.flatnonzero(self._class_totals(samples, class_weights))
+        for k in fitted.tolist():
+            one = samples.against_the_rest(k)
+            problem = self._class_problem(one, np.array([1, class_weights[k]]), *objective)
+            results.append(solver.minimize(problem, None if first is None else first[k]))
+        self.result_, self.n_iter_ = results, max(map(iterations, results))
+        self._set_model(self._with_absent_classes(fitted, table(results)))
 
     def _table(self, result: Result) -> np.ndarray:
         rows = table([result])
@@ -183,22 +205,6 @@ class LinearClassifier(LinearEstimator):
         model[present] = rows
         return model
 
-    def _set_model(self, model: np.ndarray) -> None:
-        self.coef_, self.intercept_ = model[:, :-1].copy(), model[:, -1].copy()
-
-
-def one_or_all(values: Any) -> Any:
-    return values[0] if len(values) == 1 else values
-
 
 def table(results: list[Result]) -> np.ndarray:
     return np.vstack([np.column_stack([np.atleast_2d(r.coef), np.atleast_1d(r.intercept)]) for r in results])
-
-
-def start(problem: LinearProblem, model: np.ndarray | None) -> np.ndarray | None:
-    """A table, or one row of it, as a point of the problem."""
-    if model is None:
-        return None
-    if len(problem.shape) == 2 and problem.classes is not None:
-        model = model[problem.classes]
-    return model[..., : problem.shape[-1]].reshape(problem.shape)

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from descend.data import checks
 from descend.data.chunked.pieces import Piece, naming, pieces_of
 from descend.data.chunked.runs import array_or_frame, column_names, row_runs, run_lengths, run_values
-from descend.estimators.samples import Samples
+from descend.estimators.inputs import Samples
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """Logistic regression and the linear support vector machine."""
 
 import math
-from typing import Any, Self
 
 import numpy as np
 from sklearn import linear_model, svm
 
-from descend.estimators.base import LinearClassifier, start
-from descend.estimators.inputs import class_weights, numbered_classes, training_samples
-from descend.estimators.solver import Solver, iterations
+from descend.estimators.base import LinearClassifier
+from descend.estimators.inputs import Samples, class_weights, numbered_classes
+from descend.estimators.solver import Solver
 
 L1_RATIOS = {"l1": 1.0, "l2": 0.0}
 
@@ -24,17 +23,12 @@ class LogisticRegression(LinearClassifier, linear_model.LogisticRegression):
     The parameters and other attributes are those of `sklearn.linear_model.LogisticRegression`.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self.classes_, samples = numbered_classes(training_samples(self, X, y, sample_weight))
+    def _fit(self, samples: Samples, solver: Solver) -> None:
+        self.classes_, samples = numbered_classes(samples)
         weights = class_weights(self.class_weight, self.classes_, samples)
         problem = self._class_problem(samples, weights, logistic_loss(self.classes_), *self._penalty())
-        solver = Solver(self)
-        last = self._last_model(1 if len(self.classes_) == 2 else len(self.classes_))
-        self.result_ = solver.minimize(problem, start(problem, last))
-        self._set_model(self._table(self.result_))
-        self.n_iter_ = np.array([iterations(self.result_)], dtype=np.int32)
-        solver.warn_if_uncertified()
-        return self
+        self._fit_problem(problem, solver, self._last_model(self._outputs))
+        self.n_iter_ = np.array([self.n_iter_], dtype=np.int32)
 
     def _penalty(self) -> tuple[float, float]:
         """C and l1_ratio. The older parameter `penalty` overrules them where it is given."""
@@ -51,12 +45,9 @@ class LinearSVC(LinearClassifier, svm.LinearSVC):
     The parameters and other attributes are those of `sklearn.svm.LinearSVC`.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self.classes_, samples = numbered_classes(training_samples(self, X, y, sample_weight))
+    def _fit(self, samples: Samples, solver: Solver) -> None:
+        self.classes_, samples = numbered_classes(samples)
         if self.multi_class != "ovr":
             raise ValueError(f"multi_class={self.multi_class!r} is not supported: use 'ovr'")
         weights = class_weights(self.class_weight, self.classes_, samples)
-        solver, objective = Solver(self), (self.loss, self.C, L1_RATIOS[self.penalty])
-        self.n_iter_ = max(map(iterations, self._fit_classes(samples, weights, objective, solver)))
-        solver.warn_if_uncertified()
-        return self
+        self._fit_classes(samples, weights, (self.loss, self.C, L1_RATIOS[self.penalty]), solver)

@@ -13,36 +13,41 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import process_routing
 
 from descend.data import checks
+from descend.estimators.inputs import Samples
 
 
-def folds_and_score_metadata(
-    estimator: Any, cv: Any, X: Any, y: np.ndarray, sample_weight: Any, metadata: dict[str, Any]
-) -> tuple[list[tuple[np.ndarray, np.ndarray]], dict[str, Any]]:
-    for_splitter, for_scorer = {}, {"sample_weight": sample_weight}
-    if get_config()["enable_metadata_routing"]:
-        routed = process_routing(estimator, "fit", sample_weight=sample_weight, **metadata)
-        for_splitter, for_scorer = routed.splitter.split, routed.scorer.score if "scorer" in routed else {}
-    elif metadata:
-        raise ValueError(
-            f"fit takes {', '.join(metadata)} only after sklearn.set_config(enable_metadata_routing=True)"
-        )
-    splitter = check_cv(cv, y, classifier=is_classifier(estimator))
-    folds = list(splitter.split(X, y, **for_splitter))
-    if not folds:
-        raise ValueError("cv gave no splits: a generator can be used only once")
-    return folds, {name: value for name, value in for_scorer.items() if value is not None}
+class Folds:
+    """The samples hold the labels as the user gave them. A scorer gets their weights only if `weighted`."""
 
+    def __init__(
+        self, estimator: Any, cv: Any, samples: Samples, weighted: bool, metadata: dict[str, Any]
+    ) -> None:
+        weights = {"sample_weight": samples.weights if weighted else None}
+        for_splitter, for_scorer = {}, weights
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(estimator, "fit", **weights, **metadata)
+            for_splitter = routed.splitter.split
+            for_scorer = routed.scorer.score if "scorer" in routed else {}
+        elif metadata:
+            raise ValueError(
+                f"fit takes {', '.join(metadata)} only after sklearn.set_config(enable_metadata_routing=True)"
+            )
+        splitter = check_cv(cv, samples.y, classifier=is_classifier(estimator))
+        self.splits = list(splitter.split(samples.X, samples.y, **for_splitter))
+        if not self.splits:
+            raise ValueError("cv gave no splits: a generator can be used only once")
+        self.samples = samples
+        self.for_scorer = {name: value for name, value in for_scorer.items() if value is not None}
 
-def held_out_scores(
-    scorer: Any, models: Iterable[Any], X: Any, y: np.ndarray, rows: np.ndarray, metadata: dict[str, Any]
-) -> list[float]:
-    """Each model's score on these rows. Metadata with an entry for each sample is cut down to them too."""
-    X_test, y_test = X[rows], y[rows]
-    extra = {
-        name: np.asarray(value)[rows] if np.asarray(value).shape[:1] == (len(y),) else value
-        for name, value in metadata.items()
-    }
-    return [scorer(model, X_test, y_test, **extra) for model in models]
+    def scores(self, fold: int, scorer: Any, models: Iterable[Any]) -> list[float]:
+        """On the fold's held-out rows. Metadata with an entry for each sample is cut down to them too."""
+        rows = self.splits[fold][1]
+        test = self.samples.take(rows)
+        extra = {
+            name: np.asarray(value)[rows] if np.shape(value)[:1] == self.samples.weights.shape else value
+            for name, value in self.for_scorer.items()
+        }
+        return [scorer(model, test.X, test.y, **extra) for model in models]
 
 
 def class_scorer(scoring: Any, classes: np.ndarray) -> Any:

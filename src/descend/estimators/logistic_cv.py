@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn import linear_model
 
-from descend.estimators.base import LinearClassifier, start
+from descend.estimators.base import LinearClassifier
 from descend.estimators.classifiers import L1_RATIOS, LogisticRegression, logistic_loss
-from descend.estimators.folds import checked_grid, class_scorer, folds_and_score_metadata, held_out_scores
-from descend.estimators.inputs import class_weights, numbered_classes, training_samples
+from descend.estimators.folds import Folds, checked_grid, class_scorer
+from descend.estimators.inputs import Samples, class_weights, numbered_classes
 from descend.estimators.solver import Solver, iterations
 from descend.problems.linear import LinearProblem
 from descend.solve.cross_validation import fold_paths
@@ -24,29 +24,31 @@ class LogisticRegressionCV(LinearClassifier, linear_model.LogisticRegressionCV):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        self.classes_, samples = numbered_classes(training_samples(self, X, y, sample_weight))
+        with self._fitting(X, y, sample_weight) as (samples, solver):
+            self.classes_, numbered = numbered_classes(samples)
+            cv = int(np.clip(np.bincount(numbered.y).max(), 2, 5)) if self.cv is None else self.cv
+            self._fit_best(numbered, solver, Folds(self, cv, samples, sample_weight is not None, params))
+        return self
+
+    def _fit_best(self, samples: Samples, solver: Solver, folds: Folds) -> None:
         weights = class_weights(self.class_weight, self.classes_, samples)
         Cs, ratios = self._grids()
-        solver, loss = Solver(self), logistic_loss(self.classes_)
+        loss = logistic_loss(self.classes_)
         whole = self._class_problem(samples, weights, loss, 1.0, 0.0)
-        labels = self.classes_[samples.y]
-        cv = int(np.clip(np.bincount(samples.y).max(), 2, 5)) if self.cv is None else self.cv
-        given = None if sample_weight is None else samples.weights
-        folds, metadata = folds_and_score_metadata(self, cv, samples.X, labels, given, params)
         scorer = class_scorer(self.scoring, self.classes_)
 
         def training(ratio: float, rows: np.ndarray) -> tuple[LinearProblem, np.ndarray]:
             # C weighs a sum over the rows, and a fold may lack a class, so each makes a problem of its own.
             return self._class_problem(samples.take(rows), weights, loss, 1.0, ratio), 1 / Cs
 
-        results = np.empty((len(folds), len(ratios), len(Cs)), dtype=object)
+        results = np.empty((len(folds.splits), len(ratios), len(Cs)), dtype=object)
         scores = np.empty(results.shape)
         for j, ratio in enumerate(ratios):
-            paths = fold_paths(whole, folds, partial(training, ratio), solver.options_for(whole))
+            paths = fold_paths(whole, folds.splits, partial(training, ratio), solver.options_for(whole))
             for k, fits in enumerate(paths):
-                results[k, j] = solver.judged(fits)
+                results[k, j] = list(map(solver.judged, fits))
                 candidates = (self._candidate(fit, C, ratio) for fit, C in zip(fits, Cs, strict=True))
-                scores[k, j] = held_out_scores(scorer, candidates, samples.X, labels, folds[k][1], metadata)
+                scores[k, j] = folds.scores(k, scorer, candidates)
         models = np.array([self._table(result) for result in results.flat])
         models = models.reshape(*results.shape, *models.shape[1:])
 
@@ -56,12 +58,11 @@ class LogisticRegressionCV(LinearClassifier, linear_model.LogisticRegressionCV):
             i, j = np.unravel_index(by_C.sum(axis=0).argmax(), by_C.shape[1:])
             alpha = whole.l2 / Cs[i]
             final = whole.with_penalty(l2=alpha * (1 - ratios[j]), l1=alpha * ratios[j])
-            self.result_: Any = solver.minimize(final, start(final, models[:, j, i].mean(axis=0)))
-            self._set_model(self._table(self.result_))
+            self._fit_problem(final, solver, models[:, j, i].mean(axis=0))
         else:
-            i, j = np.unravel_index(by_C.reshape(len(folds), -1).argmax(axis=1), by_C.shape[1:])
-            self.result_ = list(results[range(len(folds)), j, i])
-            self._set_model(models[range(len(folds)), j, i].mean(axis=0))
+            i, j = np.unravel_index(by_C.reshape(len(by_C), -1).argmax(axis=1), by_C.shape[1:])
+            self.result_ = list(results[range(len(by_C)), j, i])
+            self._set_model(models[range(len(by_C)), j, i].mean(axis=0))
         self.Cs_, self.l1_ratios_ = Cs, ratios
         self.C_: Any = float(Cs[i].mean())
         self.l1_ratio_: Any = float(ratios[j].mean())
@@ -70,8 +71,6 @@ class LogisticRegressionCV(LinearClassifier, linear_model.LogisticRegressionCV):
         self.n_iter_ = np.vectorize(iterations)(results)
         if getattr(self, "use_legacy_attributes", False):
             self._use_legacy_shapes()
-        solver.warn_if_uncertified()
-        return self
 
     @property
     def _ratios_given(self) -> bool:

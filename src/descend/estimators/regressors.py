@@ -1,4 +1,4 @@
-"""Least squares and quantile regression."""
+"""Regressors: least squares, quantiles, and the deviances of Poisson, Gamma and the powers between them."""
 
 import math
 from typing import Any, Self
@@ -6,15 +6,22 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn import linear_model
+from sklearn.metrics import d2_tweedie_score
 
 from descend.data import checks
-from descend.estimators.base import LinearEstimator, one_or_all, start, table
-from descend.estimators.inputs import training_samples
-from descend.estimators.samples import Samples
+from descend.estimators.base import LinearEstimator, table
+from descend.estimators.inputs import Samples
 from descend.estimators.solver import TIGHT, Solver, gap, iterations
+from descend.losses.deviances import Tweedie
 from descend.losses.loss_term import LossTerm
 from descend.losses.nonsmooth_losses import Quantile
 from descend.solve.result import Result
+
+NAMED_POWERS = {0: "squared", 1: "poisson", 2: "gamma"}
+
+
+def one_or_all(values: Any) -> Any:
+    return values[0] if len(values) == 1 else values
 
 
 class LinearRegressor(LinearEstimator):
@@ -35,8 +42,8 @@ class LinearRegressor(LinearEstimator):
         for strength in dict.fromkeys(alphas.tolist()):  # targets with one alpha share their passes
             columns = np.flatnonzero(alphas == strength)
             problem = self._problem(samples.targets(columns), loss, strength, l1_ratio)
-            fits = solver.each_target(problem, None if last is None else start(problem, last[columns]))
-            found.update(zip(columns.tolist(), fits, strict=False))
+            fits = solver.each_target(problem, None if last is None else last[columns])
+            found.update(zip(columns.tolist(), fits, strict=True))
         results = [found[k] for k in sorted(found)]
         model = table(results)
         self.coef_ = one_or_all(model[:, :-1].copy())
@@ -52,14 +59,11 @@ class LinearRegression(LinearRegressor, linear_model.LinearRegression):
     The parameters are those of `sklearn.linear_model.LinearRegression`.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        samples = training_samples(self, X, y, sample_weight)
-        solver = Solver(self, aim=TIGHT)
+    def _fit(self, samples: Samples, solver: Solver) -> None:
+        solver.aim = TIGHT
         self._fit_targets(solver, samples, "squared", 0.0, 0.0)
         if np.ndim(self.intercept_):
             self.coef_ = np.atleast_2d(self.coef_)
-        solver.warn_if_uncertified()
-        return self
 
 
 class Ridge(LinearRegressor, linear_model.Ridge):
@@ -69,18 +73,15 @@ class Ridge(LinearRegressor, linear_model.Ridge):
     The parameters and other attributes are those of `sklearn.linear_model.Ridge`.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        samples = training_samples(self, X, y, sample_weight)
+    def _fit(self, samples: Samples, solver: Solver) -> None:
         # On dense data the namesake solves directly, so its users have had no reason to tighten tol.
-        solver = Solver(self) if sp.issparse(samples.X) else Solver(self, aim=TIGHT)
+        solver.aim = solver.tol if sp.issparse(samples.X) else TIGHT
         alpha = checks.numbers("alpha", self.alpha).ravel()
         if not (alpha >= 0).all():
             raise ValueError(f"alpha must be at least 0 for each target, but is {self.alpha}")
         mass = samples.total(lambda part: part.weights.sum()) or 1.0  # the problem refuses a mass of 0
         self._fit_targets(solver, samples, "squared", alpha / mass, 0.0)
         self.n_iter_, self.solver_ = np.atleast_1d(self.n_iter_), "descend"
-        solver.warn_if_uncertified()
-        return self
 
 
 class ElasticNet(LinearRegressor, linear_model.ElasticNet):
@@ -92,11 +93,9 @@ class ElasticNet(LinearRegressor, linear_model.ElasticNet):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
-        samples = training_samples(self, X, y, sample_weight)
-        solver = Solver(self)
-        results = self._fit_targets(solver, samples, "squared", self.alpha, self.l1_ratio)
-        self.dual_gap_ = one_or_all(np.array([gap(result) for result in results]))
-        solver.warn_if_uncertified()
+        with self._fitting(X, y, sample_weight) as (samples, solver):
+            results = self._fit_targets(solver, samples, "squared", self.alpha, self.l1_ratio)
+            self.dual_gap_ = one_or_all(np.array([gap(result) for result in results]))
         return self
 
 
@@ -116,23 +115,13 @@ class MultiTaskElasticNet(LinearRegressor, linear_model.MultiTaskElasticNet):
     The parameters and other attributes are those of `sklearn.linear_model.MultiTaskElasticNet`.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        samples = training_samples(self, X, y, sample_weight)
+    def _fit(self, samples: Samples, solver: Solver) -> None:
         if not samples.total(lambda part: [part.y.shape[1:]])[0]:
             raise ValueError(f"For mono-task outputs, use {type(self).__name__.removeprefix('MultiTask')}")
-        solver = Solver(self)
-        problem = self._problem(samples, "squared", self.alpha, self.l1_ratio)
-        last = self._last_model(math.prod(problem.data.outputs))
-        self.result_ = solver.minimize(problem, start(problem, last))
-        model = table([self.result_])
-        self.coef_, self.intercept_ = model[:, :-1].copy(), model[:, -1].copy()
-        self.n_iter_, self.dual_gap_ = iterations(self.result_), gap(self.result_)
-        self.eps_ = self.tol * self.result_.objective
-        solver.warn_if_uncertified()
-        return self
-
-    def _groups(self) -> np.ndarray:
-        return np.arange(self.n_features_in_)
+        each_column = np.arange(self.n_features_in_)
+        problem = self._problem(samples, "squared", self.alpha, self.l1_ratio, groups=each_column)
+        self._fit_problem(problem, solver, self._last_model(math.prod(problem.data.outputs)))
+        self.dual_gap_, self.eps_ = gap(self.result_), self.tol * self.result_.objective
 
 
 class MultiTaskLasso(MultiTaskElasticNet, linear_model.MultiTaskLasso):
@@ -149,9 +138,66 @@ class QuantileRegressor(LinearRegressor, linear_model.QuantileRegressor):
     The parameters and other attributes are those of `sklearn.linear_model.QuantileRegressor`.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        samples = training_samples(self, X, y, sample_weight)
-        solver = Solver(self)
+    def _fit(self, samples: Samples, solver: Solver) -> None:
         self._fit_targets(solver, samples, Quantile(self.quantile), self.alpha, 1.0)
-        solver.warn_if_uncertified()
-        return self
+
+
+class DevianceRegressor(LinearRegressor):
+    """A target's variance grows as its mean to the `_power`. Unless that is 0, the link is the logarithm."""
+
+    _power: Any
+
+    def _fit(self, samples: Samples, solver: Solver) -> None:
+        self._fit_targets(solver, samples, self._loss(), self.alpha, 0.0)
+
+    def _loss(self) -> str | LossTerm:
+        return NAMED_POWERS[int(self._power)] if self._power in NAMED_POWERS else Tweedie(self._power)
+
+    def predict(self, X: Any) -> Any:
+        """The expected value for each row."""
+        margins = self._margins(X)
+        return np.exp(margins) if self._power else margins
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the deviance that the model explains."""
+        return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=self._power)
+
+
+class PoissonRegressor(DevianceRegressor, linear_model.PoissonRegressor):
+    """Poisson regression with a log link, with a certificate in `result_`.
+
+    Minimises half the weighted mean deviance, plus alpha |w|^2 / 2.
+    The parameters and other attributes are those of `sklearn.linear_model.PoissonRegressor`.
+    """
+
+    _power = 1
+
+
+class GammaRegressor(DevianceRegressor, linear_model.GammaRegressor):
+    """Gamma regression with a log link, with a certificate in `result_`.
+
+    Minimises half the weighted mean deviance, plus alpha |w|^2 / 2.
+    The parameters and other attributes are those of `sklearn.linear_model.GammaRegressor`.
+    """
+
+    _power = 2
+
+
+class TweedieRegressor(DevianceRegressor, linear_model.TweedieRegressor):
+    """Tweedie regression, with a certificate in `result_`.
+
+    Minimises half the weighted mean deviance, plus alpha |w|^2 / 2. It takes power=0 with the identity link,
+    and powers from 1 to 2 with the log link: with the others the objective is not convex.
+    The parameters and other attributes are those of `sklearn.linear_model.TweedieRegressor`.
+    """
+
+    @property
+    def _power(self) -> float:
+        return self.power
+
+    def _loss(self) -> str | LossTerm:
+        if not (self.power == 0 or 1 <= self.power <= 2):
+            raise ValueError(f"power={self.power!r} is not supported: use 0, or a power from 1 to 2")
+        if self.link not in ("auto", link := "log" if self.power else "identity"):
+            raise ValueError(f"link={self.link!r} is not supported with power={self.power!r}: use {link!r}")
+        return super()._loss()

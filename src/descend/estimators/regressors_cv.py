@@ -1,5 +1,6 @@
 """Least squares that chooses its penalty by cross-validation."""
 
+import itertools
 import numbers
 from typing import Any, Self
 
@@ -7,11 +8,10 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.metrics import check_scoring
 
-from descend.estimators.base import one_or_all, table
-from descend.estimators.folds import checked_grid, folds_and_score_metadata, held_out_scores
-from descend.estimators.inputs import training_samples
-from descend.estimators.regressors import LinearRegressor, Ridge
-from descend.estimators.samples import Samples
+from descend.estimators.base import table
+from descend.estimators.folds import Folds, checked_grid
+from descend.estimators.inputs import Samples
+from descend.estimators.regressors import LinearRegressor, Ridge, one_or_all
 from descend.estimators.solver import TIGHT, Solver, gap
 from descend.problems.linear import LinearProblem
 from descend.solve.cross_validation import fold_paths, held_out
@@ -21,20 +21,22 @@ from descend.solve.result import Result
 
 class _PathCV(LinearRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        samples = training_samples(self, X, y, sample_weight)
+        with self._fitting(X, y, sample_weight) as (samples, solver):
+            self._fit_best(samples, solver, Folds(self, self.cv, samples, sample_weight is not None, params))
+        return self
+
+    def _fit_best(self, samples: Samples, solver: Solver, folds: Folds) -> None:
         ratios = checked_grid("l1_ratio", getattr(self, "l1_ratio", 1.0), most=1)
-        given = None if sample_weight is None else samples.weights
-        folds, _ = folds_and_score_metadata(self, self.cv, samples.X, samples.y, given, params)
-        solver, lasso = Solver(self), self._problem(samples, "squared", 1.0, 1.0)
+        lasso = self._problem(samples, "squared", 1.0, 1.0)
         alphas = self._alphas(strongest(lasso), ratios)
 
-        errors = np.empty((*alphas.shape, len(folds)))
+        errors = np.empty((*alphas.shape, len(folds.splits)))
         for j, ratio in enumerate(ratios):
             problem = lasso.with_penalty(l2=1 - ratio, l1=ratio)
-            found = held_out(problem, alphas[j], folds, **solver.options_for(problem))
+            found = held_out(problem, alphas[j], folds.splits, **solver.options_for(problem))
             errors[j] = 2 * found.losses.T
-            for fits in found.paths:
-                solver.judged(fits)
+            for fit in itertools.chain(*found.paths):
+                solver.judged(fit)
 
         j, i = np.unravel_index(errors.mean(axis=2).argmin(), alphas.shape)
         self.alpha_, self.mse_path_ = alphas[j, i], errors.squeeze()
@@ -43,8 +45,6 @@ class _PathCV(LinearRegressor):
             self.l1_ratio_ = ratios[j]
         (result,) = self._fit_targets(solver, samples, "squared", self.alpha_, ratios[j])
         self.dual_gap_ = gap(result)
-        solver.warn_if_uncertified()
-        return self
 
     def _alphas(self, largest_l1: float, ratios: np.ndarray) -> np.ndarray:
         """A falling row for each l1_ratio. Unless given, it starts where every coefficient is just 0."""
@@ -81,33 +81,30 @@ class RidgeCV(LinearRegressor, linear_model.RidgeCV):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        samples = training_samples(self, X, y, sample_weight)
-        solver = Solver(self, aim=TIGHT)
-        if self.cv is None:
-            linear_model.RidgeCV.fit(self, X, y, sample_weight, **params)
-        else:
-            self._choose(solver, samples, None if sample_weight is None else samples.weights, params)
-        self._fit_targets(solver, samples, "squared", self.alpha_ / samples.weights.sum(), 0.0)
-        del self.n_iter_
-        solver.warn_if_uncertified()
+        with self._fitting(X, y, sample_weight) as (samples, solver):
+            solver.aim = TIGHT
+            if self.cv is None:
+                linear_model.RidgeCV.fit(self, X, y, sample_weight, **params)
+            else:
+                folds = Folds(self, self.cv, samples, sample_weight is not None, params)
+                self._choose(samples, solver, folds)
+            self._fit_targets(solver, samples, "squared", self.alpha_ / samples.weights.sum(), 0.0)
+            del self.n_iter_
         return self
 
-    def _choose(self, solver: Solver, samples: Samples, weights: Any, params: dict[str, Any]) -> None:
+    def _choose(self, samples: Samples, solver: Solver, folds: Folds) -> None:
         for name in ("store_cv_results", "alpha_per_target"):
             if getattr(self, name):
                 raise ValueError(f"{name}=True needs cv=None")
         alphas, scorer = checked_grid("alphas", self.alphas), check_scoring(Ridge(), self.scoring)
-        folds, metadata = folds_and_score_metadata(self, self.cv, samples.X, samples.y, weights, params)
         whole = self._problem(samples, "squared", 1.0, 0.0)
 
         def training(rows: np.ndarray) -> tuple[LinearProblem, np.ndarray]:
             return whole.on_rows(rows), alphas / samples.weights[rows].sum()
 
-        paths = fold_paths(whole, folds, training, solver.options_for(whole))
         scores = []
-        for (_, test), fits in zip(folds, paths, strict=True):
-            candidates = map(_candidate, solver.judged(fits))
-            scores.append(held_out_scores(scorer, candidates, samples.X, samples.y, test, metadata))
+        for k, fits in enumerate(fold_paths(whole, folds.splits, training, solver.options_for(whole))):
+            scores.append(folds.scores(k, scorer, (_candidate(solver.judged(fit)) for fit in fits)))
         means = np.mean(scores, axis=0)
         best = int(np.argmax(np.nan_to_num(means, nan=-np.inf)))
         self.alpha_, self.best_score_ = alphas[best], means[best]

@@ -3,7 +3,6 @@
 import math
 import os
 import warnings
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -31,13 +30,13 @@ AMPLE_PASSES = 10_000
 
 
 class Solver:
-    """Runs the fits of one call of `fit`. They aim for the gap `aim` where that is tighter than `tol`."""
+    """Runs the fits of one call of `fit`. They start from a table of `LinearEstimator`, if one is given."""
 
-    def __init__(self, estimator: Any, aim: float = math.inf) -> None:
+    def __init__(self, estimator: Any) -> None:
         self.name, parameters = type(estimator).__name__, estimator.get_params(deep=False)
         tol = parameters.get("tol")
         self.tol = max(1e-6 if tol is None else tol, EPSILON / 2)
-        self.aim = min(aim, self.tol)
+        self.aim = self.tol  # the gap that fits aim for, which may be set tighter
         self.adjustable = "max_iter" in parameters
         self.options: dict[str, Any] = {
             "max_passes": _max_passes(parameters.get("max_iter")),
@@ -48,16 +47,15 @@ class Solver:
         self.fits = 0
         self.shortfalls: list[Result] = []
 
-    def minimize(self, problem: LinearProblem, x0: np.ndarray | None = None) -> Result:
-        return self._judged(minimize(problem, x0=x0, **self.options_for(problem)))
+    def minimize(self, problem: LinearProblem, first: np.ndarray | None) -> Result:
+        return self.judged(minimize(problem, x0=_start(problem, first), **self.options_for(problem)))
 
-    def each_target(self, problem: LinearProblem, x0: np.ndarray | None) -> list[Result]:
-        """A result for each target, or one for all if the penalty ties them."""
+    def each_target(self, problem: LinearProblem, first: np.ndarray | None) -> list[Result]:
         with Fit(**self.options_for(problem)).running() as fit:
-            results = fit.solve_each(problem, problem.start(x0))
+            results = fit.solve_each(problem, problem.start(_start(problem, first)))
         if problem.loss.quadratic and problem.penalty.absent and not problem.penalty.constrained:
             results = list(map(self._with_least_norm, problem.parts or [problem], results))
-        return [self._judged(result) for result in results]
+        return [self.judged(result) for result in results]
 
     def _with_least_norm(self, problem: LinearProblem, result: Result) -> Result:
         """Where least squares has many solutions, the namesakes give the shortest."""
@@ -74,9 +72,6 @@ class Solver:
             return replace(result, x=x, objective=objective, certificate=certificate, **problem.model(x))
         return minimize(problem, x0=x, **self.options_for(problem))
 
-    def judged(self, results: Iterable[Result]) -> list[Result]:
-        return [self._judged(result) for result in results]
-
     def options_for(self, problem: LinearProblem) -> dict[str, Any]:
         data = problem.data
         if (
@@ -88,7 +83,7 @@ class Solver:
         provable = PROVABLE * sum_error(data.rows)
         return self.options | {"tol": min(max(self.aim, provable), self.tol)}
 
-    def _judged(self, result: Result) -> Result:
+    def judged(self, result: Result) -> Result:
         """The result with the status that the user's `tol` earns, whatever the fit aimed for."""
         self.fits += 1
         if result.status is Status.CERTIFIED:
@@ -98,7 +93,7 @@ class Solver:
         self.shortfalls.append(result)
         return result
 
-    def warn_if_uncertified(self) -> None:
+    def warn_if_uncertified(self, stacklevel: int) -> None:
         if not self.shortfalls:
             return
         worst = max(self.shortfalls, key=gap)
@@ -107,7 +102,7 @@ class Solver:
             f"{self.name} is not certified{which}: the gap is {gap(worst):.2g}, at an objective of "
             f"{worst.objective:.6g} and tol={self.tol:g}. {self._advice(worst)}",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=stacklevel + 1,
         )
 
     def _advice(self, result: Result) -> str:
@@ -118,6 +113,15 @@ class Solver:
         if result.certificate is None:
             return f"There is no proof: {result.message}. To get one, {penalise}."
         return f"Rounding allows no more progress: {'loosen tol, or ' if self.adjustable else ''}{penalise}."
+
+
+def _start(problem: LinearProblem, model: np.ndarray | None) -> np.ndarray | None:
+    """A table, or one row of it, as a point of the problem."""
+    if model is None:
+        return None
+    if len(problem.shape) == 2 and problem.classes is not None:
+        model = model[problem.classes]
+    return model[..., : problem.shape[-1]].reshape(problem.shape)
 
 
 def gap(result: Result) -> float:

@@ -5,19 +5,17 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn import linear_model
 from sklearn.base import is_regressor
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from descend.data.loading import is_chunked
-from descend.estimators.base import LinearClassifier, LinearEstimator, by_chunk, start, table
+from descend.estimators.base import LinearClassifier, LinearEstimator, by_chunk
 from descend.estimators.classifiers import logistic_loss
-from descend.estimators.inputs import class_weights, numbered_classes, stream_samples, training_samples
+from descend.estimators.inputs import Samples, class_weights, numbered_classes, stream_samples
 from descend.estimators.regressors import LinearRegressor
-from descend.estimators.samples import Samples
-from descend.estimators.solver import Solver, iterations, seed_of
+from descend.estimators.solver import Solver, seed_of
 from descend.losses.loss_term import LossTerm
 from descend.losses.named import named_loss
 from descend.losses.nonsmooth_losses import Quantile
@@ -30,6 +28,22 @@ class StreamEstimator(LinearEstimator):
     """After `partial_fit` the model is worked out when it is read, so that a batch costs only its entries."""
 
     _stream: Stream
+    _outputs: Any
+
+    def fit(  # type: ignore[override]
+        self, X: Any, y: Any, coef_init: Any = None, intercept_init: Any = None, sample_weight: Any = None
+    ) -> Self:
+        with self._fitting(X, y, sample_weight) as (samples, solver):
+            samples = self._fit_from(samples, solver, coef_init, intercept_init)
+        # One pass sets the rates with which `partial_fit` goes on without forgetting.
+        self.__dict__.pop("_stream", None)
+        if not is_chunked(samples.X):
+            self._feed(samples)
+        return self
+
+    def _fit_from(self, samples: Samples, solver: Solver, coef: Any, intercept: Any) -> Samples:
+        """Returns the samples as `_feed` takes them."""
+        raise NotImplementedError
 
     @cached_property
     def coef_(self) -> np.ndarray:
@@ -57,64 +71,52 @@ class StreamEstimator(LinearEstimator):
         """alpha and l1_ratio, as `penalty` has them."""
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("penalty='elasticnet' needs an l1_ratio")
-        return self.alpha if self.penalty else 0.0, {"l1": 1.0, "elasticnet": self.l1_ratio}.get(
-            self.penalty, 0.0
-        )
+        ratio = self.l1_ratio if self.penalty == "elasticnet" else float(self.penalty == "l1")
+        return self.alpha if self.penalty else 0.0, ratio
 
-    def _model(self) -> np.ndarray:
-        coef: Any = self.coef_  # `sparsify` changes its type
-        coef = np.atleast_2d(coef.toarray() if sp.issparse(coef) else coef)
-        return np.column_stack([coef, self.intercept_])
-
-    def _first_model(self, outputs: int, coef: Any, intercept: Any) -> np.ndarray | None:
+    def _first_model(self, coef: Any, intercept: Any) -> np.ndarray | None:
         """`coef` and `intercept` if they are given, and else as `warm_start` says."""
-        first = self._last_model(outputs)
-        if coef is not None or intercept is not None:
-            first = np.zeros((outputs, self.n_features_in_ + 1))
-            for name, given, place in (("coef", coef, first[:, :-1]), ("intercept", intercept, first[:, -1])):
-                if given is not None and np.size(given) != place.size:
-                    raise ValueError(f"{name}_init has {np.size(given)} entries, but needs {place.size}")
-                place[...] = 0.0 if given is None else np.reshape(given, place.shape)
+        if coef is None and intercept is None:
+            return self._last_model(self._outputs)
+        first = np.zeros((self._outputs, self.n_features_in_ + 1))
+        for name, given, place in (("coef", coef, first[:, :-1]), ("intercept", intercept, first[:, -1])):
+            if given is not None and np.size(given) != place.size:
+                raise ValueError(f"{name}_init has {np.size(given)} entries, but needs {place.size}")
+            place[...] = 0.0 if given is None else np.reshape(given, place.shape)
         return first
 
     def _row_weights(self, samples: Samples) -> np.ndarray:
         """With a column for each output."""
         return samples.weights[:, None]
 
-    def _feed(self, samples: Samples, outputs: int, forgets: bool = False) -> None:
+    def _feed(self, samples: Samples, forgets: bool = False) -> None:
         """Take a step on each row."""
         loss, y, (alpha, ratio) = self._loss_term(), samples.y[:, None], self._strength()
         if loss.classifies and not loss.per_class:
-            y = np.where(y == (np.arange(outputs) if outputs > 1 else 1), 1, -1)
+            y = np.where(y == (np.arange(self._outputs) if self._outputs > 1 else 1), 1, -1)
         if not hasattr(self, "_stream"):
             rng = np.random.default_rng(seed_of(self.random_state))
-            self._stream = Stream(self.n_features_in_, outputs, bool(self.fit_intercept), rng)
+            self._stream = Stream(self.n_features_in_, self._outputs, bool(self.fit_intercept), rng)
         penalty = Coordinates(alpha * ratio, alpha * (1 - ratio), -math.inf, math.inf)
         self._stream.learn(
             samples.X, y.astype(float), self._row_weights(samples), loss, penalty, self.shuffle, forgets
         )
         self.t_ = self._stream.rows + 1.0
 
-    def _prepare_stream(self, samples: Samples, outputs: int) -> None:
-        """After a fit: one pass sets the rates with which `partial_fit` goes on without forgetting."""
-        self.__dict__.pop("_stream", None)
-        if not is_chunked(samples.X):
-            self._feed(samples, outputs)
-
     def _batch(self, X: Any, y: Any, sample_weight: Any) -> Samples:
         return stream_samples(self, X, y, sample_weight, first=not (self._shown or hasattr(self, "_stream")))
 
-    def _learn(self, samples: Samples, outputs: int) -> None:
+    def _learn(self, samples: Samples) -> None:
         """From `coef_`, whatever has set that."""
         if self._shown and not self._row_weights(samples).any():
             return
         if self._shown:
             model = self._model()
             if not hasattr(self, "_stream"):
-                self._feed(samples, outputs)  # for its rates
+                self._feed(samples)  # for its rates
             if not np.array_equal(model, self._stream.model):
                 self._stream.move_to(model)
-        self._feed(samples, outputs, forgets=not self.average)
+        self._feed(samples, forgets=not self.average)
         for outdated in ("coef_", "intercept_", "result_"):
             self.__dict__.pop(outdated, None)
         self.n_iter_ = 1
@@ -133,21 +135,16 @@ class SGDClassifier(StreamEstimator, LinearClassifier, linear_model.SGDClassifie
     `result_`, and `partial_fit` none. The parameters are those of `sklearn.linear_model.SGDClassifier`.
     """
 
-    def fit(
-        self, X: Any, y: Any, coef_init: Any = None, intercept_init: Any = None, sample_weight: Any = None
-    ) -> Self:
-        self.classes_, samples = numbered_classes(training_samples(self, X, y, sample_weight))
+    def _fit_from(self, samples: Samples, solver: Solver, coef: Any, intercept: Any) -> Samples:
+        self.classes_, samples = numbered_classes(samples)
         # The namesake's "balanced" counts rows, whatever their weights.
         counted = samples.unweighted()
         self._class_weights = weights = class_weights(self.class_weight, self.classes_, counted)
         alpha, ratio = self._strength()
         C = 1 / (alpha * counted.class_totals(len(weights)).sum()) if alpha else math.inf
-        solver, first = Solver(self), self._first_model(self._outputs, coef_init, intercept_init)
-        results = self._fit_classes(samples, weights, (self._loss_term().name, C, ratio), solver, first)
-        self.n_iter_ = max(map(iterations, results))
-        solver.warn_if_uncertified()
-        self._prepare_stream(samples, self._outputs)
-        return self
+        first = self._first_model(coef, intercept)
+        self._fit_classes(samples, weights, (self._loss_term().name, C, ratio), solver, first)
+        return samples
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Take a step on each row. The first call names all the `classes`, and any batch may lack some."""
@@ -160,7 +157,7 @@ class SGDClassifier(StreamEstimator, LinearClassifier, linear_model.SGDClassifie
             raise ValueError(f"y holds {samples.y.tolist()[row]!r} in row {row}, which is not in classes")
         self.classes_, samples = known, samples.relabelled(known.searchsorted)
         self._class_weights = class_weights(self.class_weight, known, samples)
-        self._learn(samples, self._outputs)
+        self._learn(samples)
         return self
 
     def _row_weights(self, samples: Samples) -> np.ndarray:
@@ -186,10 +183,6 @@ class SGDClassifier(StreamEstimator, LinearClassifier, linear_model.SGDClassifie
             )
         return given
 
-    @property
-    def _outputs(self) -> int:
-        return 1 if len(self.classes_) == 2 else len(self.classes_)
-
     def _loss_term(self) -> LossTerm:
         if self.loss not in ("hinge", "squared_hinge", "log_loss"):
             raise ValueError(
@@ -203,12 +196,6 @@ class SGDClassifier(StreamEstimator, LinearClassifier, linear_model.SGDClassifie
         """Each row's probability of each class. Three or more classes share one softmax."""
         return self._loss_term().probabilities(self.decision_function(X))
 
-    @available_if(_gives_probabilities)
-    @by_chunk
-    def predict_log_proba(self, X: Any) -> Any:
-        """The logarithm of `predict_proba`."""
-        return np.log(self.predict_proba(X))
-
 
 class SGDRegressor(StreamEstimator, LinearRegressor, linear_model.SGDRegressor):
     """A linear regression that learns from batches, with no learning rate and no scaling.
@@ -217,24 +204,18 @@ class SGDRegressor(StreamEstimator, LinearRegressor, linear_model.SGDRegressor):
     `result_`, and `partial_fit` none. The parameters are those of `sklearn.linear_model.SGDRegressor`.
     """
 
-    def fit(
-        self, X: Any, y: Any, coef_init: Any = None, intercept_init: Any = None, sample_weight: Any = None
-    ) -> Self:
-        samples = training_samples(self, X, y, sample_weight)
+    _outputs = 1
+
+    def _fit_from(self, samples: Samples, solver: Solver, coef: Any, intercept: Any) -> Samples:
         alpha, ratio = self._strength()
         # A problem's weights are relative. Without any, it says so.
         problem = self._problem(samples, self._loss_term(), alpha / (samples.mean_weight() or 1.0), ratio)
-        solver, first = Solver(self), self._first_model(1, coef_init, intercept_init)
-        self.result_ = solver.minimize(problem, start(problem, first))
-        self._set_model(table([self.result_]))
-        self.n_iter_ = iterations(self.result_)
-        solver.warn_if_uncertified()
-        self._prepare_stream(samples, 1)
-        return self
+        self._fit_problem(problem, solver, self._first_model(coef, intercept))
+        return samples
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Take a step on each row."""
-        self._learn(self._batch(X, y, sample_weight), 1)
+        self._learn(self._batch(X, y, sample_weight))
         return self
 
     def _set_model(self, model: np.ndarray) -> None:
