@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import descend
-from descend.files.tables.periods import period_texts
+from descend.files.tables.parquet import period_texts
 from descend.modelling.design.words import words_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -5,15 +5,15 @@ import functools
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from descend.data.checks import MAX_CLASSES
+from descend.files import text
 from descend.files.examples import Examples, Places
-from descend.files.libsvm_tokens import explain_malformed, read_label, read_value
-from descend.files.text import LineError, NoRows, check_line_length, open_unpacked, read_blocks
+from descend.files.libsvm_tokens import read_label, read_value, refuse_malformed
 from descend.kernels.parse_libsvm import NO_LABEL, Scan, scan_libsvm
 from descend.kernels.threads import parallel_map
 
@@ -29,47 +29,17 @@ def read_libsvm(
     If some row has a list of labels, or with `multilabel`, each row's labels are a tuple, which may be empty.
     """
     if blocks is None:
-        with open_unpacked(Path(path)) as file:
-            return read_libsvm(path, read_blocks(file, Path(path)), multilabel)
+        with text.open_unpacked(Path(path)) as file:
+            return read_libsvm(path, text.read_blocks(file, Path(path)), multilabel)
     rows = _Collector(Path(path))
-    for block in parallel_map(_parse, blocks):
-        if isinstance(block, LineError):
-            raise ValueError(f"{path}, line {rows.next_line + block.line}: {block}")
-        rows.extend(block)
+    for block, scan in parallel_map(_scanned, blocks):
+        rows.extend(block, scan)
     return rows.finish(multilabel)
 
 
-class _Block(NamedTuple):
-    scan: Scan
-    words: list[Word]  # one for each label that is NaN
-
-
-def _parse(text: bytes) -> _Block | LineError:
-    """Faults are returned, not raised, so that they reach the caller after the blocks before them."""
-    try:
-        check_line_length(text)
-        scan = scan_libsvm(text)
-        labels = _read_spans(text, scan.label_spans.tolist(), functools.cache(read_label))
-        values = _read_spans(text, scan.value_spans.tolist(), read_value)
-        if scan.malformed:
-            (cause,) = _read_spans(text, [scan.malformed], explain_malformed)
-            raise LineError(int(scan.lines[-1]), cause)
-    except LineError as error:
-        return error
-    if values:
-        scan.values[np.isnan(scan.values)] = values
-    scan.labels[np.isnan(scan.labels)] = [label if isinstance(label, float) else np.nan for label in labels]
-    return _Block(scan, [label for label in labels if not isinstance(label, float)])
-
-
-def _read_spans(text: bytes, spans: list[tuple[int, int]], read: Callable[[bytes], Any]) -> list[Any]:
-    results = []
-    for start, stop in spans:
-        try:
-            results.append(read(text[start:stop]))
-        except ValueError as error:
-            raise LineError(text.count(b"\n", 0, start), str(error)) from None
-    return results
+def _scanned(block: bytes) -> tuple[bytes, Scan | None]:
+    """A block that was cut short in a long line has no scan."""
+    return block, scan_libsvm(block) if block.endswith(b"\n") else None
 
 
 class _Collector:
@@ -80,21 +50,31 @@ class _Collector:
         self.labels, self.values = array.array("d"), array.array("d")
         self.lines, self.row_starts = array.array("q"), array.array("q")
         self.indices = array.array("i")
-        self.words: list[Word] = []
+        self.words: list[Word] = []  # one for each label that is NaN
         self.vocabulary: dict[Word, Word] = {}
         self.different: set[str | float] = set()
         self.next_line = 1
 
-    def extend(self, block: _Block) -> None:
-        scan = block.scan
+    def extend(self, block: bytes, scan: Scan | None) -> None:
+        if scan is None:
+            cause = f"longer than the limit of {text.MAX_LINE_LENGTH:,} characters"
+            raise self._error(block, len(block), cause)
+        labels = self._tokens(block, scan.label_spans, functools.cache(read_label))
+        if values := self._tokens(block, scan.value_spans, read_value):
+            scan.values[np.isnan(scan.values)] = values
+        if scan.malformed:
+            self._tokens(block, np.array([scan.malformed]), refuse_malformed)
+        scan.labels[np.isnan(scan.labels)] = [own if isinstance(own, float) else np.nan for own in labels]
+        words = [own for own in labels if not isinstance(own, float)]
+
         _append(self.labels, scan.labels)
         _append(self.lines, scan.lines + np.int64(self.next_line))
         _append(self.row_starts, scan.row_starts + np.int64(len(self.values)))
         _append(self.indices, scan.indices)
         _append(self.values, scan.values)
         self.next_line += scan.line_count
-        self.words += map(self.vocabulary.setdefault, block.words, block.words)
-        for word in set(block.words):
+        self.words += map(self.vocabulary.setdefault, words, words)
+        for word in set(words):
             self.different.update(word if isinstance(word, tuple) else [word])
         if len(self.different) > MAX_CLASSES:
             raise ValueError(
@@ -102,9 +82,23 @@ class _Collector:
                 f"by line {self.lines[-1]}; the label must come first on a line"
             )
 
+    def _tokens(self, block: bytes, spans: np.ndarray, read: Callable[[bytes], Any]) -> list[Any]:
+        """Those that the scanner left unread."""
+        results = []
+        for start, stop in spans.tolist():
+            try:
+                results.append(read(block[start:stop]))
+            except ValueError as error:
+                raise self._error(block, start, str(error)) from None
+        return results
+
+    def _error(self, block: bytes, position: int, cause: str) -> ValueError:
+        line = self.next_line + block.count(b"\n", 0, position)
+        return ValueError(f"{self.path}, line {line}: {cause}")
+
     def finish(self, multilabel: bool) -> Examples:
         if not self.labels:
-            raise NoRows(f"{self.path} has no rows")
+            raise text.NoRows(f"{self.path} has no rows")
         self.row_starts.append(len(self.values))
         indices = np.asarray(self.indices)
         row_starts = np.asarray(self.row_starts, np.int32 if len(indices) < 2**31 else np.int64)

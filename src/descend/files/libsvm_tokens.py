@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import NoReturn
 
 from descend.files.flags import flag
 from descend.kernels.parse_libsvm import MAX_INDEX
@@ -26,7 +27,7 @@ def read_label(token: bytes) -> float | str | tuple[float, ...]:
             f"and lists of labels have whole numbers from 0; {SHAPE}"
         )
     if re.search(r"[0-9]:", text):
-        raise ValueError(explain_malformed(token))
+        refuse_malformed(token)
     if not text.isprintable():
         raise ValueError(f"the label {_quote(text)} holds an invisible character")
     if len(text) > MAX_LABEL_LENGTH:
@@ -40,18 +41,18 @@ def read_value(token: bytes) -> float:
     return _read_number(text, f"the value of index {index[-10:]}")
 
 
-def explain_malformed(token: bytes) -> str:
+def refuse_malformed(token: bytes) -> NoReturn:
     """Say why a token is not an index:value pair."""
     text = _decode(token)
     index, colon, _ = text.partition(":")
     if not colon:
-        return (
+        raise ValueError(
             f"{_quote(text)} is not an index:value pair; {SHAPE}, and a comment starts with #. "
             f"For a table with spaces between its columns, give {flag('separator', 'space')}"
         )
     if index.isascii() and index.isdigit():
-        return f"index {_quote(index)} is above the limit of {MAX_INDEX:,}"
-    return f"the index in {_quote(text)} is not a whole number from 0 up; {SHAPE}"
+        raise ValueError(f"index {_quote(index)} is above the limit of {MAX_INDEX:,}")
+    raise ValueError(f"the index in {_quote(text)} is not a whole number from 0 up; {SHAPE}")
 
 
 def _read_number(text: str, what: str) -> float:

@@ -13,9 +13,8 @@ from descend.files.examples import Examples
 from descend.files.libsvm import read_libsvm
 from descend.files.partitions import PartitionPath, with_keys
 from descend.files.tables.source import Layout, Source
-from descend.files.text import NoRows
+from descend.files.text import PARQUET, ZIP, NoRows
 
-PARQUET, ZIP = b"PAR1", b"PK\x03\x04"
 UTF_16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 # How files start that people take for tables.
 NOT_READ = {
@@ -127,12 +126,9 @@ def _is_table(path: Path, start: bytes, layout: Layout) -> bool:
 def _copied(file: IO[bytes], path: Path) -> Iterator[Path]:
     """The readers need to seek, which a pipe or a compressed stream cannot."""
     with text.scratch_folder(path) as folder:
-        with open(copy := folder / "copy.xlsx", "wb") as target:  # fastexcel goes by the ending
-            while True:
-                with text.naming_damage(path):
-                    block = file.read(text.BLOCK_LENGTH)
-                if not block:
-                    break
+        copy = folder / "copy.xlsx"  # fastexcel goes by the ending
+        with open(copy, "wb") as target, text.naming_damage(path):
+            while block := file.read(text.BLOCK_LENGTH):
                 target.write(block)
                 text.check_table_size(path, target.tell())
         yield copy

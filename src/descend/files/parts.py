@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from descend.files.flags import flag, on_command_line
-from descend.files.opening import PARQUET
-from descend.files.text import OPENERS
+from descend.files.text import OPENERS, PARQUET
 
 # What Python, the compiled kernels, Dask and the readers take before any data.
 OVERHEAD = 500_000_000

@@ -24,6 +24,7 @@ else:
 BLOCK_LENGTH = 2**19
 MAX_LINE_LENGTH = 2**26
 MAX_TABLE_BYTES = 2**33
+PARQUET, ZIP = b"PAR1", b"PK\x03\x04"  # how they start
 # What the unpackers raise besides their own errors: on a wild offset, an early end, a garbled name.
 DAMAGE = OSError, OverflowError, EOFError, UnicodeDecodeError
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
@@ -31,14 +32,6 @@ NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 class NoRows(ValueError):
     """An error for a whole file, but not for one part of many."""
-
-
-class LineError(ValueError):
-    """A fault in a block. Whoever has counted the lines of the blocks before it can name the place."""
-
-    def __init__(self, line: int, cause: str) -> None:
-        super().__init__(cause)
-        self.line = line  # within the block, from 0
 
 
 def _open_zipped(path: Path, mode: str) -> IO[bytes]:
@@ -64,7 +57,7 @@ def open_unpacked(path: Path) -> io.BufferedReader:
     opener = OPENERS.get(path.suffix.lower(), open)
     if opener is not open and path.is_file():
         with open(path, "rb") as file:
-            if file.read(4) == b"PAR1":  # the ending may name the compression inside a Parquet file
+            if file.read(4) == PARQUET:  # the ending may name the compression inside a Parquet file
                 opener = open
     return opener(path, "rb")
 
@@ -116,11 +109,6 @@ def read_blocks(stream: IO[bytes], path: Path, encoding: str = "utf-8") -> Itera
                 yield (block + rest + ending).encode(errors="surrogateescape")
         except UnicodeError as error:
             raise ValueError(f"{path} is not {encoding} text: {error}") from error
-
-
-def check_line_length(block: bytes) -> None:
-    if not block.endswith(b"\n"):
-        raise LineError(block.count(b"\n"), f"longer than the limit of {MAX_LINE_LENGTH:,} characters")
 
 
 def check_table_size(path: Path, size: int) -> None:

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,6 @@ import pyarrow.compute as pc
 
 from descend.files.examples import Places
 from descend.files.tables.arrow import ArrowCells, from_texts, text_scalar
-from descend.files.tables.date_formats import date_reader
 from descend.files.tables.delimited import checked_text, split_rows
 from descend.files.tables.dialect import MAX_LINE_BYTES, Dialect
 from descend.files.tables.source import Layout, Source, check_size
@@ -33,6 +33,14 @@ LEVELS = re.compile(rb"\{((?:%b|[^}])*+)\}" % QUOTED)
 COMMENTED = re.compile(rb"(?m)^((?:%b|[^%%\n])*+)%%.*" % QUOTED)
 COMMENT_LINE = re.compile(rb"(?m)^[ \t]*%.*")
 DOUBLE_QUOTED_OR_ESCAPED = re.compile(rb'"|\\[nrt]')
+
+# Of a date format, which is Java's SimpleDateFormat: a run of one letter, quoted text, or a character.
+TOKEN = re.compile(r"([A-Za-z])\1*|'[^']*'|.")
+# For each letter, the directives of `strptime` for a run of one, two, and so on. The last holds for more.
+DIRECTIVES = {"y": "YyY", "Y": "YyY", "M": "mmbB", "d": "d", "E": "aaaA", "a": "p", "H": "H", "h": "I"}
+DIRECTIVES |= {"m": "M", "s": "S", "S": "f", "z": "Z", "Z": "z", "X": "z"}
+# Each of these needs one of its others. So yyyy-mm-dd, where mm are minutes, is not read as January.
+NEEDS = {"d": "mbB", "m": "Yy", "b": "Yy", "B": "Yy"}
 
 
 class Attribute(NamedTuple):
@@ -55,7 +63,7 @@ def read_arff(blocks: Iterator[bytes], path: Path, layout: Layout) -> Source:
     # Weka would refuse a level such as 10% outside quotes, but other programs write it so.
     has_bare_percent = any(attribute.has_bare_percent for attribute in attributes)
     blocks = itertools.chain([block[data.end() :]], blocks)
-    blocks = map(_without_comment_lines if has_bare_percent else _without_comments, blocks)
+    blocks = (COMMENT_LINE.sub(b"", own) if has_bare_percent else _without_comments(own) for own in blocks)
     rows = b""
     while not rows.strip():
         if (more := next(blocks, None)) is None:
@@ -80,10 +88,6 @@ def read_arff(blocks: Iterator[bytes], path: Path, layout: Layout) -> Source:
         notices=notices,
         marks_missing=True,
     )
-
-
-def _without_comment_lines(block: bytes) -> bytes:
-    return COMMENT_LINE.sub(b"", block)
 
 
 def _without_comments(block: bytes) -> bytes:
@@ -159,7 +163,7 @@ def _numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _cell_reader(attribute: Attribute) -> Callable[[str], str]:
     if attribute.kind == "date" and attribute.date_format:
-        return date_reader(attribute.date_format)
+        return _date_reader(attribute.date_format)
     keys = {category_key(clean(level), match_case=True) for level in attribute.levels}
 
     def checked(text: str) -> str:
@@ -168,3 +172,37 @@ def _cell_reader(attribute: Attribute) -> Callable[[str], str]:
         return text
 
     return checked
+
+
+def _date_reader(pattern: str) -> Callable[[str], str]:
+    """A function that writes a cell again in a form with one reading. Errors are ends of sentences."""
+    tokens = [found[0] for found in TOKEN.finditer(pattern)]
+    directives = "".join(map(_directive, tokens))
+    if "%p" not in directives:
+        directives = directives.replace("%I", "%H")
+    used = "".join(re.findall("%(.)", directives.replace("%%", "")))
+    complete = all(set(used) & set(others) for letter, others in NEEDS.items() if letter in used)
+    if not (used and complete and len(set(used)) == len(used)) or "?" in used:
+        raise ValueError(
+            f"has the date format {pattern!r}, which is not read; "
+            "write it with yyyy, MM and dd for the day, and HH, mm and ss for the time"
+        )
+
+    def read(text: str) -> str:
+        try:
+            moment = datetime.strptime(text, directives)
+            moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        except (ValueError, OverflowError):
+            raise ValueError(f"is no date of its declared format, {pattern!r}") from None
+        if "y" in used:  # the column as a whole decides the century
+            return f"{moment:%d %b %y} {moment.time()}"
+        return str(moment if "Y" in used else moment.time())
+
+    return read
+
+
+def _directive(token: str) -> str:
+    if token.isascii() and token.isalpha():
+        own = DIRECTIVES.get(token[0], "?")
+        return "%" + own[min(len(token), len(own)) - 1]
+    return (token.strip("'") or "'").replace("%", "%%")

@@ -9,12 +9,12 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from descend.files.examples import Places
 from descend.files.tables.arrow import ArrowCells, from_texts
-from descend.files.tables.periods import period_texts
 from descend.files.tables.source import Layout, Source, check_size
 from descend.files.tables.spelling import SECONDS_A_DAY, clean, clock_text
 from descend.kernels.threads import thread_count
@@ -22,6 +22,11 @@ from descend.kernels.threads import thread_count
 BATCH_ROWS = 16_384
 # What pandas and Dask call an index that has no name.
 NAMELESS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+# pandas' periods are held as a count from 1970 and a frequency.
+NUMPY_UNITS = {"Y": "Y", "A": "Y", "M": "M", "D": "D", "h": "h", "H": "h", "min": "m", "T": "m"}
+NUMPY_UNITS |= {"s": "s", "S": "s", "ms": "ms", "L": "ms", "us": "us", "U": "us", "ns": "ns", "N": "ns"}
+WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
+FREQUENCY = re.compile(rf"\d*({'|'.join(NUMPY_UNITS)}|Q|B|W(?=-(?:{'|'.join(WEEKDAYS)})))(?:-([A-Z]+))?")
 
 
 @contextlib.contextmanager
@@ -97,13 +102,43 @@ def _interval_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([from_texts(text(cell) if cell else "" for cell in column.to_pylist())])
 
 
+def period_texts(field: pa.Field, column: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """Periods as pandas writes them, or None for any other column. Without pandas, the type is only noted."""
+    if isinstance(field.type, pa.ExtensionType):
+        name, noted = field.type.extension_name.encode(), field.type.__arrow_ext_serialize__()
+    else:
+        notes = field.metadata or {}
+        name, noted = notes.get(b"ARROW:extension:name"), notes.get(b"ARROW:extension:metadata")
+    if name != b"pandas.period":
+        return None
+    try:
+        found = FREQUENCY.fullmatch(json.loads(noted)["freq"])
+    except (ValueError, TypeError, KeyError):
+        found = None
+    if not found:
+        raise ValueError(f"the column {field.name!r} has periods of an unknown length; store them as dates")
+    counts = column.cast(pa.int64()).combine_chunks().dictionary_encode()
+    texts = from_texts(_period_text(count, *found.groups()) for count in counts.dictionary.to_pylist())
+    return pa.chunked_array([texts.take(counts.indices)])
+
+
+def _period_text(count: int, unit: str, last_day: str | None) -> str:
+    if unit == "Q":
+        return f"{1970 + count // 4}Q{1 + count % 4}"
+    if unit == "W":  # week 0 ends within the seven days from Sunday, 28 December 1969
+        last = np.datetime64("1969-12-28") + 7 * count + WEEKDAYS.index(last_day or "SUN")
+        return f"{last - 6}/{last}"
+    if unit == "B":
+        return str(np.busday_offset(np.datetime64("1970-01-01"), count))
+    moment = np.array(count).astype(f"datetime64[{NUMPY_UNITS[unit]}]")
+    return str(moment).replace("T", " ") + ":00" * (NUMPY_UNITS[unit] == "h")
+
+
 def _noted_by_pandas(schema: pa.Schema) -> tuple[set[str], list[str]]:
     """The columns that are categorical, which Arrow restores for text alone, and those of the index."""
     try:
-        notes = json.loads(schema.metadata[b"pandas"])
-        typed = {
-            column["field_name"] for column in notes["columns"] if column["pandas_type"] == "categorical"
-        }
+        notes = schema.pandas_metadata
+        typed = {own["field_name"] for own in notes["columns"] if own["pandas_type"] == "categorical"}
         return typed, [name for name in notes["index_columns"] if name in schema.names]
     except (ValueError, TypeError, KeyError):
         return set(), []

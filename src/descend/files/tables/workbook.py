@@ -3,8 +3,10 @@
 import itertools
 import re
 import zipfile
-from pathlib import Path
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
 from typing import Literal
+from xml.etree import ElementTree
 
 import fastexcel
 import numpy as np
@@ -15,8 +17,7 @@ from descend.files.examples import Places
 from descend.files.flags import flag, option_name
 from descend.files.tables.arrow import from_texts, seconds_of, text_scalar
 from descend.files.tables.header import HEAD_ROWS, find_head
-from descend.files.tables.merges import column_number, with_merges
-from descend.files.tables.sheet import Grid, sheet_source
+from descend.files.tables.sheet import Grid, rows_with, sheet_source
 from descend.files.tables.source import Layout, Source, check_size
 from descend.files.tables.spelling import SECONDS_A_DAY, clock_text
 from descend.files.text import naming_damage
@@ -24,6 +25,7 @@ from descend.files.text import naming_damage
 MAX_UNPACKED_BYTES = 2**31
 MAX_SHEET_CELLS = 200_000_000
 EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]{1,3})(\d+)"')
+MERGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})["']""")
 # What stands before an error cell's value, and then the value.
 ERROR_CELL = re.compile(
     rb'(\st="e"[^<>]*(?<!/)>\s*(?:<(?:\w+:)?f\b[^<]*(?:</[\w:]+>\s*)?)?<(?:\w+:)?v>)[^<]*'
@@ -73,7 +75,7 @@ def _read_sheet(copy: Path, path: Path, layout: Layout) -> tuple[str, int, Grid]
         columns = list(map(_with_durations, columns, read_as("duration")))
     grid = [pa.chunked_array([column.fill_null(text_scalar(""))]) for column in columns]
     if layout.literal:  # a model of an earlier release knows those cells as missing
-        grid = with_merges(grid, sheet.available_columns()[0].absolute_index + 1, copy, path, name)
+        grid = _with_merges(grid, sheet.available_columns()[0].absolute_index + 1, copy, path, name)
     return name, len(book.sheet_names), grid
 
 
@@ -134,8 +136,51 @@ def _check_extent(copy: Path, path: Path) -> None:
         for name in archive.namelist():
             with archive.open(name) as member:
                 extent = EXTENT.search(member.read(4096)) if "worksheets/" in name else None
-            if extent and column_number(extent[1]) * int(extent[2]) > MAX_SHEET_CELLS:
+            if extent and _column_number(extent[1]) * int(extent[2]) > MAX_SHEET_CELLS:
                 raise ValueError(
                     f"{path} has a sheet that reaches to {(extent[1] + extent[2]).decode()}, above the "
                     f"limit of {MAX_SHEET_CELLS:,} cells; delete what lies outside the table"
                 )
+
+
+def _column_number(letters: bytes) -> int:
+    """A is 1."""
+    return sum(26**k * (letter - 64) for k, letter in enumerate(reversed(letters)))
+
+
+def _with_merges(grid: Grid, first_column: int, copy: Path, path: Path, sheet: str) -> Grid:
+    """A merged cell stands in each of its rows, as a group's label does. It is not spread sideways.
+
+    That would make a header of a title. Nor does it fill an empty row. fastexcel gives only its first cell.
+    """
+    with naming_damage(path), zipfile.ZipFile(copy) as archive:
+        merges = MERGE.findall(_sheet_xml(archive, sheet, path))
+    spans = defaultdict(list)
+    for letters, top, bottom in merges:
+        if 0 <= (k := _column_number(letters) - first_column) < len(grid) and 0 < int(top) < int(bottom):
+            spans[k].append((int(top) - 1, int(bottom)))
+    if not spans:
+        return grid
+    empty, filled = rows_with(grid, ((k, "") for k in range(len(grid)))), list(grid)
+    for k, own in spans.items():
+        rows = np.arange(len(empty), dtype=np.int64)
+        for top, bottom in own:
+            rows[top:bottom] = np.where(empty[top:bottom], rows[top:bottom], top)
+        filled[k] = grid[k].take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)]))
+    return filled
+
+
+def _sheet_xml(archive: zipfile.ZipFile, sheet: str, path: Path) -> bytes:
+    """The workbook gives the sheet's name a relation, which leads to its member of the archive."""
+    members = {PurePosixPath(name).name.lower(): name for name in archive.namelist()}
+    try:
+        book, relations = (
+            ElementTree.fromstring(archive.read(members[name]))
+            for name in ("workbook.xml", "workbook.xml.rels")
+        )
+        (entry,) = (own for own in book.iterfind(".//{*}sheet") if own.get("name") == sheet)
+        (key,) = (value for name, value in entry.items() if name.endswith("}id"))
+        (target,) = (own.attrib["Target"] for own in relations if own.get("Id") == key)
+        return archive.read(members[PurePosixPath(target).name.lower()])
+    except (KeyError, ValueError, ElementTree.ParseError) as error:
+        raise ValueError(f"{path} is damaged, or not an xlsx workbook: {error!s:.200}") from None
