@@ -134,12 +134,12 @@ def paired(
         recut = len(own_runs) != len(runs) or (None not in (lengths, own_lengths) and lengths != own_lengths)
         stretch = dask.delayed(functools.partial(_stretch, name, column_names(column)))
         sources = [stretch(run) for run in own_runs]
+        if not own_runs:
+            whole = Stretch(np.atleast_1d(checks.on_host(column)), index_of(column))
+            sources, own_lengths = [whole], (len(whole.values),)
         if recut:
             lengths = lengths or run_lengths(X, runs)
-            if sources:
-                stretches.append(_cut(name, sources, run_lengths(column, own_runs), lengths))
-            else:
-                stretches.append(_cut_in_memory(name, column, lengths))
+            stretches.append(_cut(name, sources, own_lengths or run_lengths(column, own_runs), lengths))
         else:
             stretches.append([[source] for source in sources])
         shuffled, hidden = _shuffled_apart(runs, own_runs, recut), persisted(X) != persisted(column)
@@ -165,28 +165,18 @@ def _stretch(name: str, names: Any, run: list[Any]) -> Stretch:
     return Stretch(joined(by_name(name, run, names)), index_of(run[0]))
 
 
-def _check_length(name: str, length: int, lengths: tuple[int, ...]) -> None:
-    if length != sum(lengths):
-        raise ValueError(f"X has {sum(lengths)} rows, but {name} has {length}")
-
-
-def _cut_in_memory(name: str, column: Any, lengths: tuple[int, ...]) -> list[list[Any]]:
-    whole = Stretch(np.atleast_1d(checks.on_host(column)), index_of(column))
-    _check_length(name, len(whole.values), lengths)
-    cuts = itertools.pairwise(np.cumsum([0, *lengths]))
-    return [[dask.delayed(whole.cut(start, stop, start), traverse=False)] for start, stop in cuts]
-
-
 def _cut(
     name: str, sources: list[Any], own_lengths: tuple[int, ...], lengths: tuple[int, ...]
 ) -> list[list[Any]]:
-    """For each run of X, the parts of the column's own runs that lie beside it."""
-    _check_length(name, sum(own_lengths), lengths)
+    """For each run of X, the parts of the column's stretches, delayed or in memory, that lie beside it."""
+    if sum(own_lengths) != sum(lengths):
+        raise ValueError(f"X has {sum(lengths)} rows, but {name} has {sum(own_lengths)}")
     edges, cut = np.cumsum([0, *own_lengths]), []
     for start, stop in itertools.pairwise(np.cumsum([0, *lengths])):
         overlapping = np.flatnonzero((edges[:-1] < stop) & (np.maximum(edges[:-1], start) < edges[1:]))
         firsts = {k: max(start, edges[k]) for k in overlapping}
-        cut.append([sources[k].cut(first - edges[k], stop - edges[k], first) for k, first in firsts.items()])
+        parts = (sources[k].cut(first - edges[k], stop - edges[k], first) for k, first in firsts.items())
+        cut.append([dask.delayed(part, traverse=False) for part in parts])
     return cut
 
 
