@@ -42,16 +42,21 @@ def time_reading(paths: list[Path], repeats: int) -> None:
         print(f"| `{path.name}` | {size:.2f} | {ours:.4f} s | {theirs:.4f} s | {theirs / ours:.1f} |")
 
 
-def time_start_up(paths: list[Path], scratch: str, repeats: int) -> None:
-    """A first fit has an empty cache of compiled code."""
+def time_start_up(table: Path, libsvm: Path, scratch: str, repeats: int) -> None:
+    """A first fit has an empty cache of compiled code. A small table needs none, so it never compiles."""
 
-    def fit(path: Path, cache: str | None = None) -> None:
-        run_python("-m", "descend", "fit", path, NUMBA_CACHE_DIR=cache or tempfile.mkdtemp(dir=scratch))
+    def fit(path: Path, cache: str | None = None) -> str:
+        cache = cache or tempfile.mkdtemp(dir=scratch)
+        return run_python("-m", "descend", "fit", path, NUMBA_CACHE_DIR=cache).stderr
 
+    filled = tempfile.mkdtemp(dir=scratch)
+    if "compiling" not in fit(libsvm, filled) or "compiling" in fit(libsvm, filled):
+        sys.exit("the first fit of a LIBSVM file, and no other, should say that it is compiling")
+
+    fit(table, filled)
     rows, importing = [], partial(run_python, "-c", "import sklearn.linear_model")
-    for path in paths:
-        fit(path, scratch)
-        seconds = fastest([partial(fit, path), partial(fit, path, scratch), importing], repeats)
+    for path in (table, libsvm):
+        seconds = fastest([partial(fit, path), partial(fit, path, filled), importing], repeats)
         rows.append([f"`{path.name}`", *(f"{own:.2f} s" for own in seconds)])
     headings = ["`descend fit`", "The first time", "Later", "`import sklearn.linear_model`"]
     print("\n" + markdown(headings, rows))
@@ -68,7 +73,7 @@ def main() -> None:
         time_reading(paths, arguments.repeats)
         table = Path(scratch, "breast-cancer.csv")
         load_breast_cancer(as_frame=True).frame.to_csv(table, index=False)
-        time_start_up([table, min(paths, key=os.path.getsize)], scratch, arguments.repeats)
+        time_start_up(table, min(paths, key=os.path.getsize), scratch, arguments.repeats)
 
 
 if __name__ == "__main__":
