@@ -13,7 +13,7 @@ import pytest
 from sklearn import linear_model, metrics
 
 import descend
-from descend.solve.folds import assign_folds
+from descend.solve.cross_validation import assign_folds
 
 ROWS = 300
 

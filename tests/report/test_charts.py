@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 from descend import report
-from descend.report import Run, Trial
+from descend.report import Run, Trial, charts
 
 NAN = np.nan
 
@@ -133,7 +133,7 @@ def test_a_run_keeps_its_colour_where_others_have_no_data():
         Run("GD", [trial(gradient_norm=[2, 1])]),
         Run("SGD", [trial(gradient_norm=[2, 1], variance=[4, 3])]),
     ]
-    (variance,) = draw(report.variance_chart(runs)).lines
+    (variance,) = draw(charts.variance_chart(runs)).lines
     assert_allclose(variance.get_ydata(), [4, 3])
     assert variance.get_color() == convergence(*runs).lines[1].get_color()
 
@@ -143,13 +143,13 @@ def test_a_run_keeps_its_colour_where_others_have_no_data():
     [({}, "a, training objective", [3, 2]), ({"training_loss": [3, -1]}, "a, training", [3, -1])],
 )
 def test_training_beside_held_out_loss(extra, label, values):
-    axes = draw(report.held_out_chart([Run("a", [trial(objective=[3, 2], held_out_loss=[4, 5], **extra)])]))
+    axes = draw(charts.held_out_chart([Run("a", [trial(objective=[3, 2], held_out_loss=[4, 5], **extra)])]))
     assert [text.get_text() for text in axes.get_legend().get_texts()] == ["a, held out", label]
     assert_allclose([line.get_ydata() for line in axes.lines], [[4, 5], values])
 
 
 def test_cross_validation_marks_the_pick():
-    axes = draw(report.cross_validation_chart([1, 0.1, 0.01], [[5, 1, 2], [7, 3, 4]], chosen=0.1))
+    axes = draw(charts.cross_validation_chart([1, 0.1, 0.01], [[5, 1, 2], [7, 3, 4]], chosen=0.1))
     curve, pick = axes.lines
     assert_allclose(curve.get_xydata(), [[0.01, 3], [0.1, 2], [1, 6]])
     assert_allclose(pick.get_xydata(), [[0.1, 2]])
@@ -165,7 +165,7 @@ def test_names_stay_text(name):
         return picture.getvalue().count(f">{html.escape(name)}</text>")
 
     assert rendered(report.convergence_chart([Run(name, [trial(gradient_norm=[2, 1])])])) == 1
-    assert rendered(report.cross_validation_chart([1, 2], [[1, 2]], chosen=1, score_name=name)) == 2
+    assert rendered(charts.cross_validation_chart([1, 2], [[1, 2]], chosen=1, score_name=name)) == 2
 
 
 def test_only_a_plot_without_axes_opens_a_pyplot_figure():
@@ -187,8 +187,8 @@ def test_only_a_plot_without_axes_opens_a_pyplot_figure():
         (lambda: convergence(Run("a", [trial(objective=[NAN])])), "nothing to plot"),
         (lambda: convergence(Run("a", [trial(objective=[1])]), against="time"), "against must be"),
         (lambda: report.convergence_chart([Run("a", [trial(gap=[1])])], column="gab"), "one of passes, gap"),
-        (lambda: report.cross_validation_chart([1, 2], [[1, 2, 3]], chosen=1), "do not fit"),
-        (lambda: report.cross_validation_chart([0, 2], [[1, 2]], chosen=2), "positive"),
+        (lambda: charts.cross_validation_chart([1, 2], [[1, 2, 3]], chosen=1), "do not fit"),
+        (lambda: charts.cross_validation_chart([0, 2], [[1, 2]], chosen=2), "positive"),
         (lambda: report.html_page([], title="a"), "at least one run"),
     ],
 )

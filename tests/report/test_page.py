@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from descend import report
-from descend.report import Run, Trial
-from descend.report.effects import Effect, ModelView
+from descend.report import Run, Trial, charts
+from descend.report.page import Effect, ModelView
 
 AWKWARD = r"""<script>document.write("ran")</script> $\cost$ {{ 7 * 7 }} "é" """ + "long" * 30
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -87,7 +87,7 @@ def full_page():
         Run(AWKWARD, [trial(), trial(passes=20)], {AWKWARD: AWKWARD}, AWKWARD, [AWKWARD]),
         Run("SGD", [noisy, validated], why_no_guarantee=AWKWARD),
     ]
-    curve = report.cross_validation_chart([1, 2], [[1, 2]], chosen=1, score_name=r"<script> $\cost$")
+    curve = charts.cross_validation_chart([1, 2], [[1, 2]], chosen=1, score_name=r"<script> $\cost$")
     cells = [
         [AWKWARD, "odds ratio", "95% low", "95% high", "weight"],
         [AWKWARD, "1.0709", "0.7040", "1.629", "199,825"],

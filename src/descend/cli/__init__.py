@@ -9,7 +9,7 @@ import io
 import os
 import sys
 
-from descend.cli.exits import reporting_failures
+from descend.cli.console import reporting_failures
 
 
 def main() -> None:

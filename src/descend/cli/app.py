@@ -6,8 +6,7 @@ import typer
 
 from descend import __version__
 from descend.cli.compare import compare
-from descend.cli.console import announce_compilation
-from descend.cli.exits import reporting_failures
+from descend.cli.console import announce_compilation, reporting_failures
 from descend.cli.fit import fit
 from descend.cli.options import with_groups
 from descend.cli.plan import plan

@@ -2,13 +2,13 @@
 
 import dataclasses
 import json
-import sys
 from typing import Annotated, Any
 
 from typer import Option
 
-from descend.cli import exits, options
-from descend.cli.console import notice
+from descend.cli import options
+from descend.cli.console import finish, notice
+from descend.files.wording import counted
 from descend.modelling.options import Setup
 
 USUAL = ("auto", "gd", "sgd", "svrg")
@@ -47,7 +47,7 @@ def compare(
     from descend.kernels.threads import using_threads
     from descend.modelling.reporting import loss_columns, validation, write_report
     from descend.modelling.setting_up import read_training
-    from descend.solve.compare import each_run, gather
+    from descend.solve.compare import Comparison, add_runs
 
     names = [name.strip() for listed in method or USUAL for name in listed.strip(", ").split(",")]
     methods = {name: _method(name) for name in names}
@@ -60,21 +60,17 @@ def compare(
     if not method and not training.problem.loss.smooth:
         del methods["svrg"]
         notice("svrg is left out: it needs a smooth loss")
-    notice(
-        f"running {', '.join(methods)}, with {seeds} seed{'s' * (seeds > 1)} and {max_passes:,} passes each"
-    )
+    notice(f"running {', '.join(methods)}, with {counted(seeds, 'seed')} and {max_passes:,} passes each")
     columns = loss_columns(training) if report else None
     limits = {"tol": tol, "max_passes": max_passes, "threads": threads}
-    finished, interrupted = [], False
+    results, interrupted = Comparison(), False
     try:
-        for labelled in each_run(training.problem, methods, range(seed, seed + seeds), columns, **limits):
-            finished.append(labelled)
+        add_runs(results, training.problem, methods, range(seed, seed + seeds), columns, **limits)
     except KeyboardInterrupt:
-        if not finished:
+        if not results:
             raise
         interrupted = True
-        notice(f"interrupted after {len(finished):,} of {len(methods) * seeds:,} runs")
-    results = gather(finished)
+        notice(f"interrupted after {sum(map(len, results.values())):,} of {len(methods) * seeds:,} runs")
     if as_json:
         figures = {
             label: [
@@ -91,7 +87,7 @@ def compare(
         write_report(report, data, training, results)
         notice(f"wrote {report}")
     certified = any(all(run.status == "certified" for run in runs) for runs in results.values())
-    sys.exit(exits.INTERRUPTED if interrupted else 0 if certified else exits.NOT_CERTIFIED)
+    finish(certified, interrupted)
 
 
 def _method(text: str) -> Any:

@@ -1,15 +1,14 @@
 """descend fit"""
 
 import json
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
 
-from descend.cli import exits, options
-from descend.cli.console import notice
+from descend.cli import options
+from descend.cli.console import finish, notice
 from descend.modelling.options import Job, Setup
 
 
@@ -66,4 +65,4 @@ def fit(
         notice(f"saved {output}" + ("" if certified else ", marked as not certified"))
     else:
         notice("the model was not saved; -o MODEL saves it")
-    sys.exit(exits.INTERRUPTED if fitted.interrupted else 0 if certified else exits.NOT_CERTIFIED)
+    finish(certified, fitted.interrupted)

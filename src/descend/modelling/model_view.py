@@ -14,7 +14,7 @@ from descend.modelling.predictor import Design, Predictor
 from descend.modelling.summary import ModelSummary, figure, ratio
 from descend.report.charts import Chart
 from descend.report.curves import Curve, Line, colour
-from descend.report.effects import Effect, ModelView
+from descend.report.page import Effect, ModelView
 
 EFFECTS, PATH_LINES, CALIBRATION_GROUPS = 15, 8, 10
 # An overview has the effects of so many columns, at so many of a curve's values or a category's levels.

@@ -13,7 +13,7 @@ from descend.modelling.scores import accumulate, scores_of
 from descend.modelling.training import Training
 from descend.objective import added
 from descend.report import html_page
-from descend.report.effects import ModelView
+from descend.report.page import ModelView
 from descend.solve.compare import Columns
 from descend.solve.loop import Row
 from descend.solve.result import Result, report_run

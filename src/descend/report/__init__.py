@@ -4,27 +4,9 @@ Describe each method's seeds as a `Run`. Then `plot(convergence_chart(runs))` gi
 does any other chart, and `html_page(runs, title=...)` the whole report.
 """
 
-from descend.report.charts import (
-    Chart,
-    convergence_chart,
-    cross_validation_chart,
-    held_out_chart,
-    variance_chart,
-)
-from descend.report.drawing import plot
+from descend.report.charts import convergence_chart
+from descend.report.drawing import plot, plot_path
 from descend.report.page import html_page
-from descend.report.paths import plot_path
 from descend.report.runs import Run, Trial
 
-__all__ = [
-    "Chart",
-    "Run",
-    "Trial",
-    "convergence_chart",
-    "cross_validation_chart",
-    "held_out_chart",
-    "html_page",
-    "plot",
-    "plot_path",
-    "variance_chart",
-]
+__all__ = ["Run", "Trial", "convergence_chart", "html_page", "plot", "plot_path"]

@@ -1,4 +1,4 @@
-"""Any chart in Matplotlib, which is imported on first use."""
+"""Any chart, or a regularisation path, in Matplotlib, which is imported on first use."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from descend.report.charts import Chart
-from descend.report.curves import y_range
+from descend.report.curves import colour, y_range
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -22,16 +22,15 @@ FEW_POINTS = 25
 BARS_HEIGHT = 0.25  # as a share of the plot's
 LONGEST_LEVEL = 16  # characters of its name
 ROOM_FOR_LEVELS = 45  # characters that fit side by side
+LABELLED = 6  # the largest coefficients of a path, which get a colour and a name
+MOST_LINES = 2000  # more would only fill the picture in
 
 
 def plot(chart: Chart, axes: Axes | None = None) -> Figure:
     """Draw on `axes`, or on a new pyplot figure that shows in a notebook and with `pyplot.show()`."""
     if not chart.lines:
         raise ValueError(f"nothing to plot: no {chart.y_label} was recorded")
-    if axes is None:
-        from matplotlib import pyplot
-
-        _, axes = pyplot.subplots(layout="constrained")
+    axes = axes or _new_axes()
     entries = _draw(chart, axes)
     axes.set_title(chart.title, **LITERAL)
     # The labels are set afterwards because a legend may drop those that start with an underscore.
@@ -39,6 +38,40 @@ def plot(chart: Chart, axes: Axes | None = None) -> Figure:
     for text, label in zip(legend.get_texts(), entries.values(), strict=True):
         text.set(text=textwrap.fill(label, 40, max_lines=3), **LITERAL)
     return axes.figure.figure
+
+
+def plot_path(strengths: np.ndarray, coef: np.ndarray, axes: Axes | None = None) -> Figure:
+    """Each coefficient against the strength, which falls from left to right. `coef` has a row for each."""
+    from descend.report.ticks import use_plain_ticks
+
+    order = [k for k in np.argsort(-strengths) if strengths[k] > 0]
+    if not order:
+        raise ValueError("nothing to plot: a logarithmic axis needs a strength above 0")
+    axes = axes or _new_axes()
+    flat = coef[order].reshape(len(order), -1)
+    sizes = np.abs(flat).max(axis=0)
+    largest = np.argsort(-sizes, kind="stable")[: min(MOST_LINES, np.count_nonzero(sizes))]
+    marker = "." if len(order) == 1 else ""
+    if len(largest) > LABELLED:
+        axes.plot(strengths[order], flat[:, largest[LABELLED:]], color="0.7", linewidth=0.6, marker=marker)
+    for rank, place in enumerate(largest[:LABELLED]):
+        *output, column = np.unravel_index(place, coef.shape[1:])
+        label = f"column {column}" + (f", output {output[0]}" if output else "")
+        axes.plot(strengths[order], flat[:, place], color=colour(rank), label=label, marker=marker)
+    axes.axhline(0, color="0.3", linewidth=0.6)
+    axes.set(xscale="log", xlabel="penalty strength", ylabel="coefficient", title="Regularisation path")
+    use_plain_ticks(axes)
+    axes.xaxis.set_inverted(True)
+    axes.spines[["top", "right"]].set_visible(False)
+    if len(largest):
+        axes.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return axes.figure.figure
+
+
+def _new_axes() -> Axes:
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
 
 
 def svg(chart: Chart) -> bytes:

@@ -3,14 +3,40 @@
 import base64
 import math
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from typing import NamedTuple
 
 from descend.report import verdict
 from descend.report.charts import Chart, gradient_chart, held_out_chart, suboptimality_chart, variance_chart
 from descend.report.curves import colour
 from descend.report.drawing import svg
-from descend.report.effects import ModelView
 from descend.report.runs import Run, bracket_optimum
+
+
+class Effect(NamedTuple):
+    term: str
+    cells: Mapping[str, str]  # by heading
+    # On a scale that all the effects share. The interval's ends may be NaN.
+    size: float
+    low: float
+    high: float
+
+
+class ModelView(NamedTuple):
+    """The part of a report that shows a model."""
+
+    effects: Sequence[Effect]
+    columns: Sequence[tuple[Chart, Sequence[Sequence[str]]]]  # each one's plot, and its table under headings
+    charts: Sequence[Chart]
+    remarks: Sequence[str]
+
+    def bars(self) -> list[tuple[float, float, float]]:
+        """Each effect's low end, size and high end, in percent of a width whose middle is 0."""
+        ends = [[e.size if math.isnan(own) else own for own in (e.low, e.size, e.high)] for e in self.effects]
+        reach = max((abs(own) for three in ends for own in three), default=0.0) or 1.0
+        return [
+            (50 + 48 * low / reach, 50 + 48 * size / reach, 50 + 48 * high / reach)
+            for low, size, high in ends
+        ]
 
 
 def html_page(
@@ -68,8 +94,7 @@ def _row(run: Run, run_colour: str, lower_bound: float) -> dict[str, object]:
     def cell(value: float, text: str) -> str:
         return text if math.isfinite(value) else "unknown"
 
-    objective = fmean(trial.objective for trial in run.trials)
-    gap = fmean(trial.gap for trial in run.trials)
+    objective, gap = run.mean("objective"), run.mean("gap")
     passes, seconds = run.mean_last("passes"), run.mean_last("seconds")
     return {
         "run": run,

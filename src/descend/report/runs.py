@@ -69,6 +69,10 @@ class Run:
             trials.append(replace(trial, history={**trial.history, against: np.where(x > 0, x, np.nan)}))
         return replace(self, trials=trials)
 
+    def mean(self, name: str) -> float:
+        """Of the trials' `objective` or `gap`."""
+        return sum(getattr(trial, name) for trial in self.trials) / len(self.trials)
+
     def mean_last(self, name: str) -> float:
         return sum(float(trial.column(name)[-1]) for trial in self.trials) / len(self.trials)
 

@@ -74,7 +74,7 @@ def promise(run: Run, lower_bound: float) -> str:
     if run.bounds_gradient:
         return f"By the end it promised a smallest gradient norm of at most {upper_limit(math.sqrt(bound))}."
     promised = f"By the end it promised a suboptimality of at most {upper_limit(bound)}."
-    excess = sum(trial.objective for trial in run.trials) / len(run.trials) - lower_bound
+    excess = run.mean("objective") - lower_bound
     if not math.isfinite(excess):
         return f"{promised} Without a lower bound, that cannot be checked."
     outcome = "Kept" if excess <= bound else "Not confirmed"

@@ -11,7 +11,7 @@ from descend.kernels.threads import using_threads
 from descend.problems.custom import CustomProblem
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Certificate, Problem
-from descend.solve.minimize import minimize
+from descend.solve.minimize import minimize, require_problem
 from descend.solve.result import no_result_on_interrupt
 
 # The relative slack that is left in a gap, at most, where the problem can be solved.
@@ -26,8 +26,7 @@ def certify(problem: Problem, coef: Any, intercept: Any = None) -> Certificate:
     or a whole point x. Unless the point proves itself, the lower bound comes from a fit started there, so
     the gap is close to the true distance even for a poor point.
     """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a descend problem, not {problem!r:.80}")
+    require_problem(problem)
     problem = problem.for_one_run()
     with using_threads(), np.errstate(all="ignore"):
         x = problem.as_point("coef", coef.toarray() if sp.issparse(coef) else coef)

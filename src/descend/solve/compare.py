@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -31,20 +31,8 @@ OWN_COUNTING = (
 )
 
 
-class Comparison(Mapping[str, list[Result]]):
+class Comparison(dict[str, list[Result]]):
     """For each label, a result for each seed."""
-
-    def __init__(self, results: Mapping[str, list[Result]]) -> None:
-        self._results = dict(results)
-
-    def __getitem__(self, label: str) -> list[Result]:
-        return self._results[label]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._results)
-
-    def __len__(self) -> int:
-        return len(self._results)
 
     def _runs(self) -> list[report.Run]:
         runs = [report_run(label, results) for label, results in self.items()]
@@ -80,11 +68,10 @@ class Comparison(Mapping[str, list[Result]]):
     def __str__(self) -> str:
         rows, runs = [["method", "status", "objective", "gap", "bound", "passes", "seconds"]], self._runs()
         for run, results in zip(runs, self.values(), strict=True):
-            gap, objective = (fmean(getattr(t, name) for t in run.trials) for name in ("gap", "objective"))
             bound = fmean(result.guarantee.bound if result.guarantee else math.nan for result in results)
             costs = (fmean(getattr(result, name) for result in results) for name in ("passes", "seconds"))
-            figures = [figure(value, "-") for value in (gap, bound, *costs)]
-            rows.append([run.label, verdict.status(run), f"{objective:.9g}", *figures])
+            figures = [figure(value, "-") for value in (run.mean("gap"), bound, *costs)]
+            rows.append([run.label, verdict.status(run), f"{run.mean('objective'):.9g}", *figures])
         return "\n".join([table(rows), "", *verdict.findings(runs), *verdict.notes(runs)])
 
     __repr__ = __str__
@@ -104,7 +91,9 @@ def compare(
     seeds: how many, counted from 0, or the seeds themselves.
     columns: further columns for the history, each a function of a row, which holds the iterate as `x`.
     """
-    return gather(each_run(problem, methods, seeds, columns, **options))
+    comparison = Comparison()
+    add_runs(comparison, problem, methods, seeds, columns, **options)
+    return comparison
 
 
 def labelled_methods(methods: Mapping[str, str | Method] | Iterable[str | Method]) -> dict[str, Method]:
@@ -118,17 +107,10 @@ def labelled_methods(methods: Mapping[str, str | Method] | Iterable[str | Method
     return {label: named_method(method) for label, method in methods.items()}
 
 
-def gather(runs: Iterable[tuple[str, Result]]) -> Comparison:
-    results: dict[str, list[Result]] = {}
-    for label, result in runs:
-        results.setdefault(label, []).append(result)
-    return Comparison(results)
-
-
-def each_run(
-    problem: Problem, methods: Any, seeds: Any, columns: Columns | None, **options: Any
-) -> Iterator[tuple[str, Result]]:
-    """The labelled results of `compare`, as they finish."""
+def add_runs(
+    results: Comparison, problem: Problem, methods: Any, seeds: Any, columns: Columns | None, **options: Any
+) -> None:
+    """Each result joins the comparison as it finishes, so that Ctrl-C loses only the run in hand."""
     require_problem(problem)
     chosen = labelled_methods(methods)
     if isinstance(seeds, numbers.Number):
@@ -147,7 +129,8 @@ def each_run(
     options.setdefault("callback", lambda row: None)  # a watched fit has a full history
     for label, method in chosen.items():
         for seed in seeds:
-            yield label, minimize_with(columns or {}, problem, method, seed=seed, **options)
+            result = minimize_with(columns or {}, problem, method, seed=seed, **options)
+            results.setdefault(label, []).append(result)
 
 
 def minimize_with(columns: Columns, problem: Problem, method: str | Method, **options: Any) -> Result:

@@ -4,7 +4,8 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -127,7 +128,7 @@ def plan(
         part, x, count = problem, problem.start(x0), len(problem.parts) or 1
         if problem.parts:  # the hardest class stands for all
             part, x = max(zip(problem.parts, x, strict=True), key=lambda pair: pair[0].constants.radius or 0)
-        trial = Trial(part, x, tol) if part.has_value else None
+        trial = Trial(part, x, tol, count) if part.has_value else None
         target = trial.target if trial else tol * (part.initial_gap(x) or 1.0)
         hopeful = part.with_assumed_modulus()
         forecasts = {label: _first_forecast(part, x, given, tol, target) for label, given in variants.items()}
@@ -140,12 +141,9 @@ def plan(
             del forecasts["SVRG, adaptive"]
         smoothness, modulus = part.constants.smoothness, (hopeful or part).constants.strong_convexity
         condition_number = smoothness / modulus if smoothness and modulus else None
-    outcomes = _tried(trial, forecasts) if trial else {}
-    for label, outcome in outcomes.items():
-        forecasts[label] = replace(
-            forecasts[label], trial_passes=outcome.passes, trial_error=count * outcome.error
-        )
-    best, advice = _advice(trial, forecasts, outcomes)
+    if trial:
+        forecasts = {label: trial.of(forecast) for label, forecast in forecasts.items()}
+    best, advice = _advice(trial, forecasts)
     if best not in forecasts:
         forecasts[best] = Forecast(Auto(), "no guarantee: its method is chosen for speed")
     return Plan(problem.constants, condition_number, count * target, forecasts, best, advice)
@@ -194,16 +192,14 @@ def _forecast(problem: Problem, x: np.ndarray, method: Method, tol: float, targe
     return Forecast(settings, promise.statement, steps, steps * promise.passes_per_step)
 
 
-class Outcome(NamedTuple):
-    passes: float
-    error: float  # above the optimum
-
-
 class Trial:
-    """Short runs of methods, measured against the optimum that `auto` finds."""
+    """Short runs of methods, measured against the optimum that `auto` finds.
 
-    def __init__(self, problem: Problem, x: np.ndarray, tol: float) -> None:
-        self.problem, self.x0 = problem, problem.as_given(x)
+    The problem stands for `count` parts, and its errors are multiplied by that.
+    """
+
+    def __init__(self, problem: Problem, x: np.ndarray, tol: float, count: int) -> None:
+        self.problem, self.x0, self.count = problem, problem.as_given(x), count
         clock = time.perf_counter()
         self.reference = minimize(problem, x0=self.x0, tol=min(tol, 1e-3) / 10, max_passes=REFERENCE_PASSES)
         self.seconds = max(LEAST_SECONDS, TIMES_THE_REFERENCE * (time.perf_counter() - clock))
@@ -217,30 +213,21 @@ class Trial:
         met = history["objective"] - self.reference.objective <= self.target
         return float(history["passes"][np.argmax(met)])
 
-    def of(self, method: Method) -> Outcome:
-        """It ends once it meets the target."""
+    def of(self, forecast: Forecast) -> Forecast:
+        """With the outcome of a run of its method, which ends once it meets the target."""
+        if not forecast.method:
+            return forecast
         optimum = self.reference.objective
-        minimize(self.problem, method, x0=self.x0, tol=0, max_steps=WARM_UP_STEPS, max_passes=TRIAL_PASSES)
-        result = minimize(
-            self.problem,
-            method,
-            x0=self.x0,
-            tol=0,
-            max_passes=TRIAL_PASSES,
-            max_seconds=self.seconds,
-            callback=lambda row: row["objective"] - optimum <= self.target,
-        )
-        return Outcome(result.passes, max(result.objective - optimum, 0.0))
+        run = partial(minimize, self.problem, forecast.method, x0=self.x0, tol=0, max_passes=TRIAL_PASSES)
+        run(max_steps=WARM_UP_STEPS)
+        result = run(max_seconds=self.seconds, callback=lambda row: row["objective"] - optimum <= self.target)
+        error = self.count * max(result.objective - optimum, 0.0)
+        if not math.isfinite(error):
+            return forecast
+        return replace(forecast, trial_passes=result.passes, trial_error=error)
 
 
-def _tried(trial: Trial, forecasts: Mapping[str, Forecast]) -> dict[str, Outcome]:
-    outcomes = {label: trial.of(forecast.method) for label, forecast in forecasts.items() if forecast.method}
-    return {label: outcome for label, outcome in outcomes.items() if math.isfinite(outcome.error)}
-
-
-def _advice(
-    trial: Trial | None, forecasts: Mapping[str, Forecast], outcomes: Mapping[str, Outcome]
-) -> tuple[str, str]:
+def _advice(trial: Trial | None, forecasts: Mapping[str, Forecast]) -> tuple[str, str]:
     """The label to recommend, and the advice in words."""
     guaranteed = {label: f.passes for label, f in forecasts.items() if f.passes is not None}
     safest = min(guaranteed, key=guaranteed.__getitem__, default="auto")
@@ -248,7 +235,8 @@ def _advice(
         return safest, f"Without a value, no trial is possible. Use {safest}."
     auto = trial.reference
     for_speed = f"auto: it runs {type(auto.method).__name__}, because {auto.reason}."
-    met = {label: outcome.passes for label, outcome in outcomes.items() if outcome.error <= trial.target}
+    tried: dict[str, Any] = {label: f for label, f in forecasts.items() if f.trial_error is not None}
+    met = {label: f.trial_passes for label, f in tried.items() if f.trial_error <= trial.count * trial.target}
     if met:
         if not auto.notes:  # its passes are counted as the others' are
             met = {"auto": trial.reference_passes} | met
