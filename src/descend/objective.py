@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from descend.data.block import Block, Point
-from descend.data.dataset import Dataset
+from descend.data.dataset import Dataset, LocalDataset
 from descend.losses.loss_term import LossTerm
 from descend.penalties.penalty import PenaltyTerm
 
@@ -70,6 +70,12 @@ class LinearObjective:
     loss: LossTerm
     penalty: PenaltyTerm
     intercept: bool
+
+    @property
+    def local_data(self) -> LocalDataset:
+        if not isinstance(self.data, LocalDataset):
+            raise ValueError("choosing rows needs X in memory or in a tensor, not on Dask")
+        return self.data
 
     @property
     def batch(self) -> bool:

@@ -176,8 +176,7 @@ class Projection:
         return True
 
     def _eliminate(self) -> bool:
-        objective, data = self.objective, self.objective.data.in_memory
-        assert data is not None
+        objective, data = self.objective, self.objective.local_data
         if self.slack.columns is None:
             split = LevelSplit.of(data, self.levels, objective.intercept)
         else:

@@ -72,7 +72,7 @@ def require_smooth(storage: str, loss: LossTerm, constraint: Any) -> None:
     else:
         return
     raise ValueError(
-        f"a fit on {storage} takes the built-in smooth losses without a constraint, not {refused}: "
+        f"a fit on {storage} takes the built-in smooth losses with any penalty, not {refused}: "
         "that needs X in memory, as a NumPy or SciPy matrix"
     )
 

@@ -95,8 +95,7 @@ class HessianOperator(Hessian):
     @cached_property
     def _transposed(self) -> Any:
         """Sparse columns as they are. Dense ones are standardised, and followed by any intercept's ones."""
-        data = self.objective.data.in_memory
-        assert data
+        data = self.objective.local_data
         if not data.matrix.dense:
             return data.matrix.to_array().T.tocsr()
         rows = np.empty((data.rows, data.width + 1), np.float32)
@@ -112,14 +111,13 @@ class HessianOperator(Hessian):
     def _preconditioner(self, face: np.ndarray, ridge: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """The diagonal or, where rows are few, the inverse of each output's block."""
         objective, diagonal = self.objective, self.spread + self.floor + ridge
-        data, side = objective.data.in_memory, objective.shape[-1]
-        blocks = []
-        if self.solves_closely and data:
+        side, blocks = objective.shape[-1], []
+        if self.solves_closely:
             ridges = np.maximum(self.floor + ridge, LEAST_WOODBURY_RIDGE * diagonal).reshape(-1, side)
             for k, marked in enumerate(face.reshape(-1, side)):
-                if len(columns := np.flatnonzero(marked[: data.width])):
+                if len(columns := np.flatnonzero(objective.coefficients(marked))):
                     own = self._curvatures[:, k]
-                    blocks.append((k, columns, self._row_space(data.whole, columns, own, ridges[k, columns])))
+                    blocks.append((k, columns, self._row_space(columns, own, ridges[k, columns])))
 
         def solve(rhs: np.ndarray) -> np.ndarray:
             solution = rhs / diagonal
@@ -129,12 +127,11 @@ class HessianOperator(Hessian):
 
         return solve
 
-    def _row_space(
-        self, rows: Block, columns: np.ndarray, curvatures: np.ndarray, ridge: np.ndarray
-    ) -> RowSpaceSolver:
+    def _row_space(self, columns: np.ndarray, curvatures: np.ndarray, ridge: np.ndarray) -> RowSpaceSolver:
         """Woodbury's solver for these columns. The last one is reused if it would be the same."""
         last, alike = self._solver, self.at.loss.quadratic or not self.objective.data.outputs
         if not (last and alike and np.array_equal(last[0], columns) and np.array_equal(last[1], ridge)):
+            rows = self.objective.local_data.whole
             solver = RowSpaceSolver(rows, columns, self.centre[columns], curvatures, ridge)
             self._solver = last = columns, ridge, solver
         return last[2]

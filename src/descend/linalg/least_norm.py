@@ -43,8 +43,7 @@ def _null_space(objective: LinearObjective, x: np.ndarray) -> np.ndarray:
 
 def _in_row_space(objective: LinearObjective, w: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """LSMR (Fong and Saunders, 2011) never leaves the span of the rows."""
-    assert objective.data.in_memory
-    rows = objective.data.in_memory.whole
+    rows = objective.local_data.whole
     roots = np.sqrt(maths.to_numpy(rows.weights))
 
     def times(v: np.ndarray) -> np.ndarray:

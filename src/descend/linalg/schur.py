@@ -235,8 +235,8 @@ class SchurHessian(Hessian):
 
     def form(self, at: LinearEvaluation) -> None:
         objective = self.objective
-        data, plan = objective.data.in_memory, schur_plan(objective)
-        assert data and plan
+        data, plan = objective.local_data, schur_plan(objective)
+        assert plan
         spend(1)
         self.centre, self.split = 0 * self.centre, LevelSplit.of(data, plan, objective.intercept)
         self.solves_by_products = len(plan) > 1

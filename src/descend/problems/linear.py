@@ -11,7 +11,6 @@ import numpy as np
 from descend.certificate.correction import best_lower_bound
 from descend.certificate.diagnosis import diagnosis
 from descend.data import checks, targets
-from descend.data.dataset import LocalDataset
 from descend.data.loading import load
 from descend.kernels.threads import using_threads
 from descend.losses.loss_term import LossTerm
@@ -185,12 +184,6 @@ class LinearProblem(LinearObjective, Problem):
     def on_columns(self, columns: np.ndarray) -> Self:
         """The problem with all other coefficients held at 0. It copies these columns."""
         return self.changed(data=self.data.take_columns(columns), penalty=self.penalty.on_columns(columns))
-
-    @property
-    def local_data(self) -> LocalDataset:
-        if not isinstance(self.data, LocalDataset):
-            raise ValueError("choosing rows needs X in memory or in a tensor, not on Dask")
-        return self.data
 
     def on_rows(self, rows: np.ndarray) -> Self:
         """The problem as if these were all its rows."""

@@ -169,6 +169,7 @@ class Fit:
         self.threads = None if threads is None else whole("threads", threads, most=MAX_THREADS)
         self.record_every = None if record_every is None else whole("record_every", record_every)
         self.show: Callable[[Row], None] | None = None
+        self.measures = True  # for the callback: the objective and the gap, even at the cost of passes
         self.on_path = False  # each solve then starts with what the last has left
         self._warm_starts: dict[tuple[str, bool], WarmStart] = {}
 
@@ -263,7 +264,7 @@ class Fit:
         meter = Meter(self.max_passes - part.passes, self.deadline)
         part.run = run = Run(self.seed, self.tol, meter, self.max_steps, self.record_every)
         run.warm = self.warm_start(part.members, batch)
-        run.watched = bool(self.record_every or (self.callback and not _is_remote(problem)))
+        run.watched = bool(self.record_every or (self.callback and self.measures and not _is_remote(problem)))
         stopping = StoppingRule(problem, run, self._reference_for(problem))
         record = functools.partial(self.history.record, part.members, part.share, problem.as_given)
         loop = Loop(problem, method, run, stopping, Iterate(x, 0), record)
