@@ -274,8 +274,8 @@ def test_rows_keep_their_order_in_a_table_that_is_read_in_parallel():
     for name in ("t.parquet", "t.csv"):
         with using_threads(4):
             cells = read_data(Path(name), source.Layout()).cells
-        values = cells.plain_numbers(0, Locale()) if name == "t.csv" else cells.typed_numbers(0).values
-        distinct, codes = cells.texts(1)
+        values = cells[0].plain_numbers(Locale()) if name == "t.csv" else cells[0].typed_numbers().values
+        distinct, codes = cells[1].texts()
         assert (values == numbers).all() and (np.array(distinct, int)[codes] == numbers // 1000).all()
 
 

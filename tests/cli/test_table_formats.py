@@ -27,7 +27,7 @@ TABLE["y"] = TABLE.x + 10 * (TABLE.region == "NA") + rng.normal(size=60)
 
 def rows_of(name, **layout):
     source = read_data(Path(name), Layout(**layout))
-    columns = [source.cells.texts(k) for k in range(len(source.names))]
+    columns = [cells.texts() for cells in source.cells]
     return [source.names, *np.array([np.array(texts)[codes] for texts, codes in columns]).T.tolist()]
 
 
@@ -60,14 +60,14 @@ def test_a_parquet_file_keeps_its_frames_levels_and_periods():
     )[["size", "quarter", *TABLE]]
     frame.to_parquet("t.parquet", row_group_size=25)
     assert_fits_as("t.parquet", frame)
-    assert read_data(Path("t.parquet"), Layout()).cells.order(0) == ["null", "m", "M"]
+    assert read_data(Path("t.parquet"), Layout()).cells[0].order() == ["null", "m", "M"]
 
 
 def test_sparks_timestamps_reach_from_year_1_to_9999():
     days = [datetime.datetime(year, 12, 31) for year in (1, 1600, 2024, 9999)]
     table = pa.table({"end": pa.array(days, pa.timestamp("us"))})
     pq.write_table(table, "t.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
-    found = read_data(Path("t.parquet"), Layout()).cells.typed_numbers(0).values
+    found = read_data(Path("t.parquet"), Layout()).cells[0].typed_numbers().values
     assert found.tolist() == [(day - datetime.datetime(1970, 1, 1)).days for day in days]
 
 
@@ -90,7 +90,7 @@ def test_partition_keys_reach_a_worker_and_give_way_to_a_files_own_column():
     paths = pickle.loads(pickle.dumps(partition_paths(part_files(Path("parts")), Path("parts"))))
     sources = [read_data(path, Layout()) for path in paths]
     assert [source.names for source in sources] == [["kind", "x", "y"]] * 2
-    assert [source.cells.texts(0).distinct for source in sources] == [[""], ["a=b"]]
+    assert [source.cells[0].texts().distinct for source in sources] == [[""], ["a=b"]]
     assert rows_of("parts/x=1/kind=a%3Db/t.csv")[0] == ["x", "y"]
 
 

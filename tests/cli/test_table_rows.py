@@ -24,7 +24,7 @@ def read(text, name="t"):
     """The names, the rows, their lines and the notices."""
     Path(name).write_text(text, encoding="utf-8")
     source = read_data(Path(name), Layout())
-    columns = [source.cells.texts(k) for k in range(len(source.names))]
+    columns = [cells.texts() for cells in source.cells]
     rows = np.array([np.array(distinct)[codes] for distinct, codes in columns]).T.tolist()
     return source.names, rows, list(source.places.numbers), source.notices
 

@@ -48,14 +48,11 @@ def _keys(folders: tuple[str, ...]) -> list[tuple[str, str]]:
 
 def with_keys(source: Source, keys: dict[str, str]) -> Source:
     """They are categories, as in pandas. They come first, so that the default target is the file's own."""
+    from descend.files.tables.arrow import constant_category
+
     if not source.has_header:
         source.notices.append("it has no header, so its key=value folders give it no columns")
         return source
     keys = {key: value for key, value in keys.items() if source.position(key) is None}
-    return replace(
-        source,
-        cells=source.cells.after_constants(keys.values(), len(source.places)),
-        headings=[*keys, *source.headings],
-        categorical={*range(len(keys)), *(k + len(keys) for k in source.categorical)},
-        periods={k + len(keys) for k in source.periods},
-    )
+    constants = [constant_category(value, len(source.places)) for value in keys.values()]
+    return replace(source, cells=[*constants, *source.cells], headings=[*keys, *source.headings])

@@ -104,7 +104,7 @@ def training_table(source: Source, recipe: Recipe, seen: Mapping[str, Summary], 
     table = read_columns(source, wanted, as_text, recipe.locale, usual_locale(seen, recipe.locale), known)
     table = replace(table, keys=read_keys(source, table, recipe))
     report(table.places.path, source.notices, notify)
-    source.cells.release()
+    source.release()
     table = table.take(rows_with_targets(table, recipe.roles, notify))
     if not len(table.places):
         return table

@@ -47,7 +47,7 @@ def opened_for(given: Data, layout: Layout, is_table: bool, because: str) -> Any
 def read_table(source: Source, design: TableDesign, reading: Reading, notify: Notify) -> Table:
     table = design.read(source, locale_of(reading))
     report(source.places.path, source.notices, notify)
-    source.cells.release()
+    source.release()
     return table
 
 
@@ -67,7 +67,7 @@ def read_prepared(
             raise ValueError(f"{flag('keep')} is for tables, and {source.places.path} is a LIBSVM file")
         return Prepared(design.prepare(source, notify))
     kept = tuple(
-        (name, source.cells.texts(source.names.index(name))) for name in source.find_all(keep, "keep")
+        (name, source.cells[source.names.index(name)].texts()) for name in source.find_all(keep, "keep")
     )
     table = read_table(source, design, reading, notify)
     return Prepared(design.prepare(table, notify), table, kept, design.exposure(table))

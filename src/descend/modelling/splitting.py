@@ -31,12 +31,13 @@ def _groups(source: Source, position: int, column: Column | None, recipe: Recipe
     from descend.files.tables.arrow import ranks_of
 
     if column is None or column.codes is None:
-        cells, locale = source.cells.texts(position), recipe.locale
+        cells, locale = source.cells[position].texts(), recipe.locale
         texts = clean_texts(cells, locale.given_words if source.marks_missing else locale.missing_words)
         column = Column(np.empty(0), "", texts, cells.codes)
     exact = category_keys(column.texts, match_case=True)
     as_term = any(term.match_case for term in recipe.terms if term.column == source.names[position])
-    names = exact if recipe.match_case or as_term or position in source.categorical else category_keys(exact)
+    keeps_case = recipe.match_case or as_term or source.cells[position].categorical
+    names = exact if keeps_case else category_keys(exact)
     groups = np.where(column.is_missing, np.nan, ranks_of(names))
     if names != exact and (count := len(set(names) - {""})) < (values := len(set(exact) - {""})):
         source.notices.append(

@@ -80,10 +80,9 @@ def read_arff(blocks: Iterator[bytes], path: Path, layout: Layout) -> Source:
     if layout.literal:  # a model of an earlier release goes by the cells alone
         columns = [_as_declared(*pair, places) for pair in zip(attributes, columns, strict=True)]
     return Source(
-        ArrowCells(columns),
+        [ArrowCells(column, own.kind == "nominal") for own, column in zip(attributes, columns, strict=True)],
         [attribute.name for attribute in attributes],
         places,
-        categorical={k for k, attribute in enumerate(attributes) if attribute.kind == "nominal"},
         comma_separated=True,
         notices=notices,
         marks_missing=True,

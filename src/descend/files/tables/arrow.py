@@ -22,12 +22,14 @@ TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 FIRST_ROWS = 1000
 
 
-@dataclass(frozen=True)
+@dataclass
 class ArrowCells:
-    columns: list[pa.ChunkedArray]
+    column: pa.ChunkedArray
+    categorical: bool = False
+    periods: bool = False
 
-    def typed_numbers(self, k: int) -> Numbers | None:
-        column = self._decoded(k)
+    def typed_numbers(self) -> Numbers | None:
+        column = self._decoded()
         kind = column.type
         if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
             values = to_floats(column)
@@ -38,44 +40,40 @@ class ArrowCells:
             return Numbers(seconds_of(column), DURATION)
         return None
 
-    def plain_numbers(self, k: int, locale: Locale) -> np.ndarray | None:
-        column = self._decoded(k)
+    def plain_numbers(self, locale: Locale) -> np.ndarray | None:
+        column = self._decoded()
         if not _is_text(column.type):
             return None
         if len(column) > FIRST_ROWS and _plain_numbers(column[:FIRST_ROWS], locale) is None:
             return None
         return _plain_numbers(column, locale)
 
-    def texts(self, k: int) -> Texts:
-        column = self.columns[k]
+    def texts(self) -> Texts:
+        column = self.column
         if column.null_count == len(column):
             return Texts([""], np.zeros(len(column), np.int32))
         if pa.types.is_dictionary(column.type) and column.num_chunks == 1:
             return _dictionary_texts(column)
-        column = self._decoded(k)
+        column = self._decoded()
         if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
             return Texts.of("" if cell is None else str(cell) for cell in column.to_pylist())
         distinct, codes = _encoded(column)
         return Texts(_as_texts(pa.chunked_array([distinct])), codes)
 
-    def order(self, k: int) -> list[str]:
-        column = self.columns[k]
+    def order(self) -> list[str]:
+        column = self.column
         if not (pa.types.is_dictionary(column.type) and column.type.ordered and column.num_chunks):
             return []
         levels = pa.chunked_array([chunk.dictionary for chunk in column.chunks])
-        return ArrowCells([levels]).texts(0).distinct if len(levels) else []
+        return ArrowCells(levels).texts().distinct if len(levels) else []
 
-    def after_constants(self, texts: Iterable[str], rows: int) -> "ArrowCells":
-        constants = [pa.chunked_array([pa.repeat(text_scalar(text), rows)]) for text in texts]
-        return ArrowCells(constants + self.columns)
-
-    def release(self) -> None:
-        self.columns.clear()
-        pa.default_memory_pool().release_unused()
-
-    def _decoded(self, k: int) -> pa.ChunkedArray:
-        column = self.columns[k]
+    def _decoded(self) -> pa.ChunkedArray:
+        column = self.column
         return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def constant_category(text: str, rows: int) -> ArrowCells:
+    return ArrowCells(pa.chunked_array([pa.repeat(text_scalar(text), rows)]), categorical=True)
 
 
 def _dictionary_texts(column: pa.ChunkedArray) -> Texts:

@@ -3,8 +3,7 @@
 import contextlib
 import math
 import sys
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -20,14 +19,15 @@ from descend.files.wording import counted, listing
 NULLS = frozenset({"None", "nan", "NaN", "NaT", "<NA>", "--"})  # the last is NumPy's masked cell
 
 
-@dataclass(frozen=True)
 class _FrameCells:
-    columns: list[Any]
+    def __init__(self, column: Any) -> None:
+        self.column, self.periods = column, _has_periods(column)
+        self.categorical = isinstance(column, nw.Series) and column.dtype in (nw.Categorical, nw.Enum)
 
-    def typed_numbers(self, k: int) -> Numbers | None:
-        if _holds_text(self.columns[k]):
+    def typed_numbers(self) -> Numbers | None:
+        if _holds_text(self.column):
             return None
-        values = np.asarray(self.columns[k])
+        values = np.asarray(self.column)
         if values.dtype.kind == "M":
             return Numbers((values - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"), DATE)
         if values.dtype.kind == "m":
@@ -36,28 +36,22 @@ class _FrameCells:
             return Numbers(values.astype(float, copy=False))
         return None
 
-    def plain_numbers(self, k: int, locale: Locale) -> None:
+    def plain_numbers(self, locale: Locale) -> None:
         return None
 
-    def texts(self, k: int) -> Texts:
-        cells = self.columns[k]
+    def texts(self) -> Texts:
+        cells = self.column
         if arrow := _as_arrow(cells):
-            return arrow.texts(0)
+            return arrow.texts()
         return Texts.of(map(_text, cells.to_list() if isinstance(cells, nw.Series) else cells))
 
-    def order(self, k: int) -> list[str]:
-        cells = self.columns[k]
+    def order(self) -> list[str]:
+        cells = self.column
         if isinstance(cells, nw.Series) and not nw.is_ordered_categorical(cells):
             return []
         if arrow := _as_arrow(cells):
-            return arrow.order(0)
+            return arrow.order()
         return list(map(_text, getattr(getattr(cells, "dtype", None), "categories", ())))
-
-    def after_constants(self, texts: Iterable[str], rows: int) -> "_FrameCells":
-        return _FrameCells([np.full(rows, text) for text in texts] + self.columns)
-
-    def release(self) -> None:
-        self.columns.clear()
 
 
 def _holds_text(cells: Any) -> bool:
@@ -70,7 +64,7 @@ def _as_arrow(cells: Any) -> ArrowCells | None:
             column = pa.table([cells.to_arrow()], [""])[0]
             # Only pandas can write its intervals and periods as a CSV file has them.
             if not isinstance(getattr(column.type, "value_type", None), pa.BaseExtensionType):
-                return ArrowCells([column])
+                return ArrowCells(column)
     return None
 
 
@@ -228,12 +222,5 @@ def frame_source(given: Any, path: Any = "frame") -> Source:
     check_size(path, 0, len(columns))
     has_header = list(columns) != list(range(len(columns)))
     headings = [str(name) if has_header else "" for name in columns]
-    cells = list(columns.values())
-    typed = {
-        k for k, c in enumerate(cells) if isinstance(c, nw.Series) and c.dtype in (nw.Categorical, nw.Enum)
-    }
-    periods = {k for k, own in enumerate(cells) if _has_periods(own)}
-    places = Places(path, range(rows), "row")
-    return Source(
-        _FrameCells(cells), headings, places, has_header, typed, marks_missing=True, periods=periods
-    )
+    cells = map(_FrameCells, columns.values())
+    return Source([*cells], headings, Places(path, range(rows), "row"), has_header, marks_missing=True)

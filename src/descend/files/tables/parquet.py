@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from descend.files.examples import Places
 from descend.files.tables.arrow import ArrowCells, from_texts
-from descend.files.tables.source import Layout, Source, check_size
+from descend.files.tables.source import Cells, Layout, Source, check_size
 from descend.files.tables.spelling import SECONDS_A_DAY, clean, clock_text
 from descend.kernels.threads import thread_count
 
@@ -62,34 +62,22 @@ def read_parquet(stored: Path, path: Path, layout: Layout) -> Source:
         typed, index = _noted_by_pandas(file.schema_arrow)
         intervals = {column.path for column in file.schema if column.converted_type == "INTERVAL"}
     headings: list[str] = []
-    columns: list[pa.ChunkedArray] = []
-    categorical, periods = set(), set()
+    columns: list[Cells] = []
     for field, column in zip(table.schema, table.columns, strict=True):
         if NAMELESS_INDEX.fullmatch(field.name):
             continue
-        if field.name in typed or pa.types.is_dictionary(field.type):
-            categorical.add(len(columns))
+        cells = ArrowCells(column, field.name in typed or pa.types.is_dictionary(field.type))
         if field.name in intervals:
-            column = _interval_texts(column)
+            cells.column = _interval_texts(column)
         elif pa.types.is_duration(field.type) and not layout.durations:
-            column = column.cast(pa.int64())
+            cells.column = column.cast(pa.int64())
         elif layout.literal and (texts := period_texts(field, column)) is not None:
-            column = texts
-            periods.add(len(columns))
+            cells.column, cells.periods = texts, True
         headings.append(field.name)
-        columns.append(column)
+        columns.append(cells)
     places = Places(path, range(rows.start + 1, rows.stop + 1), "row")
     labels = {clean(name) for name in index if name in headings}
-    return Source(
-        ArrowCells(columns),
-        headings,
-        places,
-        True,
-        categorical,
-        marks_missing=True,
-        periods=periods,
-        index=labels,
-    )
+    return Source(columns, headings, places, marks_missing=True, index=labels)
 
 
 def _interval_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -46,7 +46,7 @@ def sheet_source(grid: Grid, head: Head, places: Places, layout: Layout) -> Sour
     headings = _headings(grid, head, places, notices)
     sample = {cell for row in head.sample for cell in row}
     return Source(
-        ArrowCells(grid),
+        list(map(ArrowCells, grid[: len(headings)])),
         headings,
         places.take(kept),
         head.headings is not None,
@@ -155,7 +155,7 @@ def _notes_among(grid: Grid, head: Head, rows: np.ndarray) -> np.ndarray:
     alone = rows[rows_with(grid, ((k, "") for k in range(1, head.width)))[rows]]
     if not (len(alone) and head.typical > 1 and _holds_values(head, 0)):
         return rows[:0]
-    texts = ArrowCells(grid).texts(0)
+    texts = ArrowCells(grid[0]).texts()
     codes = np.unique(texts.codes[alone])
     words = [code for code in codes if _may_be_note([clean(texts.distinct[code]), ""], head)]
     return alone[np.isin(texts.codes[alone], words)]

@@ -61,40 +61,41 @@ class Numbers(NamedTuple):
 
 
 class Cells(Protocol):
-    """The columns, by position. The first two are quick ways that serve for most, and else give None."""
+    """One column. The first two methods are quick ways that serve for most, and else give None."""
 
-    def typed_numbers(self, k: int) -> Numbers | None:
+    categorical: bool  # it is stored as categories
+    periods: bool  # it holds months, quarters and so on, as pandas writes them
+
+    def typed_numbers(self) -> Numbers | None:
         """Of a column that is stored as finite numbers, dates or durations."""
 
-    def plain_numbers(self, k: int, locale: Locale) -> np.ndarray | None:
+    def plain_numbers(self, locale: Locale) -> np.ndarray | None:
         """Of a column of text that has only missing cells and numbers as a program writes them."""
 
-    def texts(self, k: int) -> Texts: ...
+    def texts(self) -> Texts: ...
 
-    def order(self, k: int) -> list[str]:
+    def order(self) -> list[str]:
         """The levels of an ordered category, as `texts` writes them. Of any other column, none."""
-
-    def after_constants(self, texts: Iterable[str], rows: int) -> "Cells":
-        """With a column of each of these texts in front."""
-
-    def release(self) -> None:
-        """Give back their memory, once all that is wanted has been read."""
 
 
 @dataclass
 class Source:
-    cells: Cells
+    cells: list[Cells]
     headings: Sequence[str]  # as written
     places: Places
     has_header: bool = True
-    # The columns that are stored as categories. An ordered Arrow dictionary also gives their levels' order.
-    categorical: Collection[int] = ()
     first_rows: Locale = field(default_factory=Locale)  # for a column whose own cells leave it open
     comma_separated: bool = False
     notices: list[str] = field(default_factory=list)
     marks_missing: bool = False  # a missing cell is null or empty, so that the text NA may be a level
-    periods: Collection[int] = ()  # the columns of months, quarters and so on, as `period_texts` gives them
     index: Collection[str] = ()  # pandas' row labels, which are used only if an option names them
+
+    def release(self) -> None:
+        """Give back the cells' memory, once all that is wanted has been read."""
+        import pyarrow
+
+        self.cells.clear()
+        pyarrow.default_memory_pool().release_unused()
 
     @functools.cached_property
     def names(self) -> list[str]:

@@ -114,25 +114,19 @@ def read_columns(
     plain_format = ColumnFormat(",") if decimal == "," else no_format
 
     def read(name: str) -> Column:
-        k, form = wanted[name], known.get(name, no_format)
-        declared = literal and k in source.categorical
+        cells, form = source.cells[wanted[name]], known.get(name, no_format)
+        declared = literal and cells.categorical
         if name not in as_text:
-            if typed := source.cells.typed_numbers(k):
+            if typed := cells.typed_numbers():
                 return without_marks(typed, no_format)
             as_known = given.decimal or form.decimal in ("", plain.decimal)
-            if as_known and not declared and (values := source.cells.plain_numbers(k, plain)) is not None:
+            if as_known and not declared and (values := cells.plain_numbers(plain)) is not None:
                 return without_marks(Numbers(values), plain_format)
-        periods = (literal and k in source.periods) or form.first_year is not None
+        periods = (literal and cells.periods) or form.first_year is not None
         clues = Clues(given, form, source.first_rows, usual, source.comma_separated, periods, literal)
         as_written = name in verbatim or (literal and source.marks_missing)
-        column = understood(
-            source.cells.texts(k), plain.given_words if as_written else plain.missing_words, clues
-        )
-        return (
-            replace(column, declared=True, order=tuple(cleaned(source.cells.order(k))))
-            if declared
-            else column
-        )
+        column = understood(cells.texts(), plain.given_words if as_written else plain.missing_words, clues)
+        return replace(column, declared=True, order=tuple(cleaned(cells.order()))) if declared else column
 
     def without_marks(numbers: Numbers, form: ColumnFormat) -> Column:
         """Such as -999."""

@@ -83,7 +83,7 @@ def recipe_for(source: Source, setup: Setup) -> Recipe:
     # A group only identifies rows, unless another option makes a feature of it. A time may carry a trend.
     groups = {name for key, name in keys.items() if key != "cv_time" and name not in uses}
     others = {*roles.values(), *groups, *index, *(name for name, own in uses.items() if "drop" in own)}
-    declared = {source.names[k] for k in source.categorical}
+    declared = {name for name, cells in zip(source.names, source.cells, strict=True) if cells.categorical}
     terms = [
         _term(name, uses.get(name, {}), name in declared, name in keys.values(), setup)
         for name in source.names
