@@ -70,6 +70,7 @@ def html_page(
         lstrip_blocks=True,
         finalize=lambda value: f"{value:.6g}" if isinstance(value, float) else value,
     )
+    environment.filters["picture"] = lambda chart: base64.b64encode(svg(chart)).decode()
     return environment.get_template("page.html").render(
         title=title,
         facts=facts or {},
@@ -79,15 +80,9 @@ def html_page(
         success=any(map(verdict.certified, runs)),
         several_seeds=any(len(run.trials) > 1 for run in runs),
         rows=[_row(run, colour(index), lower_bound) for index, run in enumerate(runs)],
-        pictures=_pictures(charts),
+        charts=[chart for chart in charts if chart.lines],
         model=model,
-        column_pictures=[(*_pictures([chart])[0], cells) for chart, cells in model.columns] if model else [],
-        model_pictures=_pictures(model.charts if model else ()),
     )
-
-
-def _pictures(charts: Sequence[Chart]) -> list[tuple[Chart, str]]:
-    return [(chart, base64.b64encode(svg(chart)).decode()) for chart in charts if chart.lines]
 
 
 def _row(run: Run, run_colour: str, lower_bound: float) -> dict[str, object]:
