@@ -87,8 +87,7 @@ class Effects:
     def cells(self) -> list[list[str]]:
         """The headings, and then each row, as text."""
         table, link = self.to_dict(), self.model.loss.link
-        columns = {self.axis.encoder.column: [_text(value) for value in table["value"]]}
-        headings, texts = list(columns), list(columns.values())
+        headings, texts = [self.axis.encoder.column], [[_text(value) for value in table["value"]]]
         if "class" in table:
             headings, texts = [*headings, "class"], [*texts, table["class"]]
         for heading, margins in zip((SCALES[link], "95% low", "95% high"), self._ends(), strict=True):

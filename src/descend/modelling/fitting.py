@@ -68,7 +68,8 @@ def fit_model(data: Data, setup: Setup, job: Job, notify: Notify, show: Notify |
 
     training, result, interrupted = _solved(training, job, saved, progress)
     result = training.absorption.completed(training.problem, result)
-    for line in training.penalty_notes():
+    remarks = training.penalty_notes()
+    for line in remarks:
         inform(line)
     model = training.model(result)
     try:
@@ -77,7 +78,7 @@ def fit_model(data: Data, setup: Setup, job: Job, notify: Notify, show: Notify |
     except KeyboardInterrupt:  # the fit is still worth saving
         inferred, interrupted = Inferred(Inference(["no standard errors: they were interrupted"])), True
     figures: dict[str, Any] = validation(training, [result], inform)
-    remarks = training.penalty_notes() + inferred.figures.remarks
+    remarks += inferred.figures.remarks
     if setup.group_levels:
         remarks.append("l1 keeps or drops each column whole")
     if setup.unpenalised:

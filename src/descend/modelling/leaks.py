@@ -185,15 +185,11 @@ def _relation(x: _Values, y: _Values, columns: int) -> _Origin | None:
     if measures and len(counts) > min(FEW_CATEGORIES, levels - 1) and _is_monotone(ys):
         return _Origin("rise or fall exactly with", False) if odds > needed else None
     if x.is_number and _has_ranges(ys):
-        are_cut = odds - gammaln(len(counts) + 1) - math.log(rows) * (
-            ys[0] == ys[-1]
-        ) > needed and not _lie_apart(xs, ys)
+        cut_odds = odds - gammaln(len(counts) + 1) - math.log(rows) * (ys[0] == ys[-1])
+        are_cut = cut_odds > needed and not _lie_apart(xs, ys)
         return _Origin("change exactly at thresholds of", False) if are_cut else None
-    return (
-        _Origin("are the same within each level of", False)
-        if by_levels and levels <= FEW_CATEGORIES
-        else None
-    )
+    is_by_level = by_levels and levels <= FEW_CATEGORIES
+    return _Origin("are the same within each level of", False) if is_by_level else None
 
 
 @np.errstate(all="ignore")

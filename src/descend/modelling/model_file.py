@@ -81,9 +81,8 @@ def read_model(path: str | os.PathLike[str]) -> Predictor:
             name, version = msgspec.structs.astuple(msgspec.convert(stored, _Version))
             require(name == FORMAT, "format")
             if version <= VERSION:
-                return _decode(
-                    msgspec.convert(_from_format_1(stored) if version == 1 else stored, _Header), members
-                )
+                stored = _from_format_1(stored) if version == 1 else stored
+                return _decode(msgspec.convert(stored, _Header), members)
         except MemoryError:
             raise
         except Exception as error:  # zipfile, zlib, msgspec and NumPy share no narrower class

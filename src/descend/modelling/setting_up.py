@@ -208,11 +208,8 @@ def _target(learnt: Learnt, setup: Setup, loss: LossTerm) -> tuple[np.ndarray | 
             f"above the limit of {MAX_COEFFICIENTS:,}"
         )
     given = {"offset": data.offset is not None, "absorb": absorbs, "monotone": setup.monotone}
-    if (
-        (option := next(filter(given.get, given), ""))
-        and classes is not None
-        and (outputs > 1 or loss.per_class)
-    ):
+    option = next((name for name in given if given[name]), None)
+    if option and classes is not None and (outputs > 1 or loss.per_class):
         raise ValueError(
             f"{flag(option)} needs one margin a row, but the {loss.name} loss has one for each class "
             f"({len(classes):,} here); if the target is a number, give {flag('loss', 'squared')} or poisson"

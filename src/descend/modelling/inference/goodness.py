@@ -101,11 +101,8 @@ def _sums(
     """The fields of `_Sums`. With a scale, nothing is asked about counts."""
     y, shares, slopes = maths.to_numpy(block.y), maths.to_numpy(block.weights), row_slopes(block, loss, point)
     weighted = shares * slopes
-    if loss.quadratic:
-        pearson = weighted @ slopes
-    else:
-        information = maths.to_numpy(block.curvatures(informative, point))  # weighted too
-        pearson = np.sum(weighted**2 / information, where=weighted != 0)
+    information = maths.to_numpy(block.curvatures(informative, point))  # weighted too
+    pearson = np.sum(weighted / information * weighted, where=weighted != 0)
     figures = np.count_nonzero(shares), 2 * mass * block.value(loss, point), mass * pearson
     if has_scale:
         return figures

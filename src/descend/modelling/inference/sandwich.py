@@ -166,8 +166,6 @@ class Sandwich:
             hessian = hessian_kind(objective)(objective, at)
         elif not np.array_equal(objective.coefficients(hessian.ridge[0]), self.l2):
             hessian.penalise(objective)
-        if loss.quadratic:
-            return Inverse(hessian, self.covered, 1.0)
         curvature = problem.data.total(Block.total_curvatures, loss, point, passes=0)
         return Inverse(hessian, self.covered, np.float64(curvature))
 
@@ -182,17 +180,10 @@ class Sandwich:
         return degrees
 
     @cached_property
-    def absorbed(self) -> np.ndarray:
-        """For each coefficient, whether it is free and not covered."""
-        free = np.append(self.l2 == 0, True)[: self.problem.shape[-1]]
-        free[self.covered] = False
-        return free
-
-    @cached_property
     def parameters(self) -> float:
-        """Their effective number."""
-        counted = float(self.effective_degrees[~self.absorbed].sum())
-        return counted + self.absorbed_parameters - self.expected.flat.shape[1]
+        """Their effective number. Those that are neither covered nor shrunk are absorbed."""
+        counted = self.effective_degrees[np.union1d(self.covered, np.flatnonzero(self.l2))]
+        return float(counted.sum()) + self.absorbed_parameters - self.expected.flat.shape[1]
 
     def model_based(self, dispersion: float) -> np.ndarray:
         return dispersion / self.mass * self.expected.block
