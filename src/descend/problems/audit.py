@@ -11,9 +11,8 @@ from descend.numerics.rounding import OBJECTIVE_NOISE, SINGLE_EPSILON
 from descend.objective import Evaluation
 from descend.problems.bundle import Bundle
 from descend.problems.custom_tolerance import Tolerance
-from descend.problems.problem import DOMAIN_ERRORS, Evidence, Problem, tangent
+from descend.problems.problem import DOMAIN_ERRORS, Problem, tangent
 from descend.problems.region import Region
-from descend.problems.roughness import gradient_is_noise
 
 # A warning must never be false, so the margins are wide enough for functions that compute in float32.
 TOLERANCE = 1e-3  # of a declared figure
@@ -42,7 +41,7 @@ def _size(x: np.ndarray) -> float:
     return max(_norm(x), NEARBY)
 
 
-class Audit(Evidence):
+class Audit(Tolerance):
     """One run's evidence. Each contradiction gives one warning, and `findings` keeps them.
 
     `own_gradient` says that the user wrote the gradient, and so may have got it wrong.
@@ -51,21 +50,16 @@ class Audit(Evidence):
     def __init__(
         self, problem: Problem, start: Evaluation, region: Region | None, *, own_gradient: bool
     ) -> None:
-        # A user's objective may well be 0 at the start.
-        norm = problem.gradient_norm(start)
-        super().__init__(abs(start.objective) + (norm if norm > 0 else 1.0) * max(_norm(start.x), 1.0))
-        self.problem, self.start, self._anchor = problem, start, tangent(start)
-        self.own_gradient, self._region = own_gradient, region
+        super().__init__(problem, start)
+        self.own_gradient, self._region, self._anchor = own_gradient, region, tangent(start)
         known = problem.constants
         self.convex = problem.convex or bool(known.strong_convexity)
         self._declared = bool(self.convex or known.smoothness or known.gradient_bound)
-        self._modulus = known.strong_convexity or 0.0
         self._proves = bool(self._modulus or region)
         self._refuting = REFUTING + (("convex",) if region else ())
         self._refuting += ("radius",) if region and region.radius < math.inf else ()
         self._rows = None if self._proves else problem.some_rows(CHECKED_SHARE)
         self._probed: Evaluation | None = None
-        self._tolerance = Tolerance(problem, start)
         # A small modulus proves less than the region's planes do, so each has its own.
         self._bundles: list[Bundle] = []
         if self._modulus and not known.smoothness:
@@ -77,20 +71,7 @@ class Audit(Evidence):
         return max((bundle.lower_bound(at) for bundle in self._bundles), default=-math.inf)
 
     def allowed_gap(self, at: Evaluation, tol: float) -> float:
-        return self._tolerance.allowed_gap(at, self._modulus, tol) if self._proves else math.inf
-
-    def is_settled(self, at: Evaluation, norm: float, tol: float) -> bool:
-        if self.problem.random:  # its slopes may be small by chance, and its curvature cannot be measured
-            return not norm
-        return self._tolerance.is_settled(at, norm, tol)
-
-    def is_settled_to_rounding(self, at: Evaluation, tol: float) -> bool:
-        problem = self.problem
-        return problem.has_gradient and not problem.random and self._tolerance.is_settled_to_rounding(at, tol)
-
-    def only_noise_left(self, at: Evaluation) -> bool:
-        problem = self.problem
-        return problem.has_gradient and not problem.random and gradient_is_noise(problem, at)
+        return super().allowed_gap(at, tol) if self._proves else math.inf
 
     def _find(self, subject: str, finding: str) -> None:
         if subject in self.findings or (subject != "prox" and self._is_random(self._anchor, gradient=True)):
@@ -115,7 +96,7 @@ class Audit(Evidence):
 
     def observe(self, at: Evaluation) -> None:
         """Compare a point with an earlier one, which calls neither `value` nor `gradient`."""
-        self._tolerance.observe(at)
+        super().observe(at)
         if not self._declared:
             return
         self._check_bounds(at.objective)

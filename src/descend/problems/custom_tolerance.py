@@ -15,22 +15,25 @@ import numpy as np
 from descend.data.meter import Meter
 from descend.numerics.rounding import EPSILON
 from descend.objective import Evaluation
-from descend.problems.problem import DOMAIN_ERRORS, Problem
-from descend.problems.roughness import LONG, slopes_within_rounding
+from descend.problems.problem import DOMAIN_ERRORS, Evidence, Problem
+from descend.problems.roughness import LONG, gradient_is_noise, slopes_within_rounding
 
 # Steps through a user's prox have converged if, over this last share of them, the objective has fallen by
 # less than tol while the slope has fallen by this factor.
 LAST_SHARE, SLOPE_FALL, FEWEST_STEPS = 0.25, 10, 20
 
 
-class Tolerance:
+class Tolerance(Evidence):
     """The start enters only through figures that are capped, or that only tighten a test."""
 
     def __init__(self, problem: Problem, start: Evaluation) -> None:
-        self.problem, self.shape = problem, start.x.shape
+        # A user's objective may well be 0 at the start.
+        norm, size = problem.gradient_norm(start), max(float(np.linalg.norm(start.x)), 1.0)
+        super().__init__(abs(start.objective) + (norm if norm > 0 else 1.0) * size)
+        self.problem, self.start = problem, start
+        self._modulus = problem.constants.strong_convexity or 0.0
         self.unit = min(float(np.abs(start.x).max()), 1.0)
         self.zero = EPSILON * min(abs(start.objective), 1.0)  # for an infimum of 0 that no point attains
-        self._first_slopes = np.abs(start.gradient)
         self._previous: Evaluation | None = None
         self._trail: list[tuple[float, float]] = []  # each step's objective, and the least slope until then
 
@@ -48,6 +51,8 @@ class Tolerance:
 
     def is_settled(self, at: Evaluation, norm: float, tol: float) -> bool:
         """Whether the projected gradient, of this norm, is small by one of the three tests."""
+        if self.problem.random:  # its slopes may be small by chance, and its curvature cannot be measured
+            return not norm
         # To first order, no move as long as x itself gains more than tol |f|. Where f is small beside its
         # curvature, as after a close fit, such a move would overshoot by far, and more slope is allowed.
         size, height = max(float(np.linalg.norm(at.x)), self.unit), abs(at.objective)
@@ -65,17 +70,24 @@ class Tolerance:
 
     def is_settled_to_rounding(self, at: Evaluation, tol: float) -> bool:
         """The first test, by entry, without those that cannot be held any closer. It takes two gradients."""
+        if not self.problem.has_gradient or self.problem.random:
+            return False
         rounded, slopes = slopes_within_rounding(self.problem, at), self.problem.projected_gradient(at)
         gains = np.abs(slopes) * np.maximum(np.abs(at.x), 1.0)
         return bool(rounded.any() and gains[~rounded].sum() <= tol * abs(at.objective))
 
-    def allowed_gap(self, at: Evaluation, modulus: float, tol: float) -> float:
+    def only_noise_left(self, at: Evaluation) -> bool:
+        return self.problem.has_gradient and not self.problem.random and gradient_is_noise(self.problem, at)
+
+    def allowed_gap(self, at: Evaluation, tol: float) -> float:
         """The same three tests, of a proved gap."""
         allowed = max(tol * abs(at.objective), self._unresolved(at, tol))
-        if not modulus and (0 <= at.objective <= max(allowed, self.zero) or self._nears_origin(at, tol)):
+        if not self._modulus and (
+            0 <= at.objective <= max(allowed, self.zero) or self._nears_origin(at, tol)
+        ):
             return max(allowed, tol)  # a plane's gap is far larger than the error
         if self._nears_origin(at, tol):
-            return max(allowed, tol * min(modulus * self.unit**2 / 2, 1.0))
+            return max(allowed, tol * min(self._modulus * self.unit**2 / 2, 1.0))
         return allowed
 
     def _lagging_slope(self, at: Evaluation, tol: float) -> float:
@@ -85,7 +97,7 @@ class Tolerance:
         it has to go. A length of 1 stands in.
         """
         slopes = np.abs(self.problem.projected_gradient(at))
-        return float(np.linalg.norm(slopes[slopes > math.sqrt(tol) * self._first_slopes]))
+        return float(np.linalg.norm(slopes[slopes > math.sqrt(tol) * np.abs(self.start.gradient)]))
 
     def _bend(self, at: Evaluation) -> float:
         """The curvature along the last move, over the length at which that would double an entry of x."""
@@ -112,7 +124,7 @@ class Tolerance:
     def _stationary_origin(self) -> float:
         """The objective at x = 0 if that is a stationary point, and otherwise NaN."""
         with Meter().running(), contextlib.suppress(*DOMAIN_ERRORS):
-            origin = self.problem.evaluate(self.problem.prox(np.zeros(self.shape), 0.0))
+            origin = self.problem.evaluate(self.problem.prox(np.zeros(self.start.x.shape), 0.0))
             if self.problem.gradient_norm(origin) == 0:
                 return origin.objective
         return math.nan

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from descend.data.meter import spend
-from descend.penalties.constraints import Box
+from descend.penalties.constraints import Constraint
 
 # A coordinate's unit is unknown, so a step that proves far too long or short changes by this factor.
 RESCALE = 100.0
@@ -22,7 +22,7 @@ def estimated_gradient(
     function: Callable[[np.ndarray], float],
     x: np.ndarray,
     value: float,
-    box: Box,
+    bounds: Constraint,
     epsilon: Callable[[], float],
     noise: float,
 ) -> np.ndarray:
@@ -31,12 +31,12 @@ def estimated_gradient(
     `noise` is the standard deviation of a function that is random, and else 0.
     """
     gradient = np.zeros(x.shape)
-    below, above = x - box.lower, box.upper - x
+    below, above = x - bounds.lower, bounds.upper - x
 
     def rise(index: tuple[int, ...], offset: float) -> float:
         moved = np.array(x)
         moved[index] += offset
-        return function(box.project(moved)) - value
+        return function(moved.clip(bounds.lower, bounds.upper)) - value
 
     for index in np.ndindex(x.shape):
         spend(0)  # lets max_seconds end a long gradient

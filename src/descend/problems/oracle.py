@@ -9,7 +9,6 @@ import numpy as np
 
 from descend.numerics.maths import is_tensor
 from descend.numerics.rounding import EPSILON, SINGLE_EPSILON
-from descend.penalties.constraints import Box
 from descend.penalties.elastic_net import ElasticNet
 from descend.problems.finite_differences import estimated_gradient
 from descend.problems.layout import Layout, TreeLayout, returned_array
@@ -36,10 +35,10 @@ class Oracle:
 
     exact = True  # the gradient is, to rounding
     derived = False  # the gradient comes from `value`, and so needs no check against it
-    terms: ElasticNet  # l1 and a built-in constraint, for points in this layout
 
-    def __init__(self, functions: Functions, layout: Layout) -> None:
+    def __init__(self, functions: Functions, layout: Layout, terms: ElasticNet) -> None:
         self.functions, self.layout = functions, layout
+        self.terms = terms  # l1 and a built-in constraint, for points in this layout
         self._single = True
         self._coarsest = EPSILON  # of the types that a gradient or a prox has come in
         self._single_slopes, self._rounded_slopes = True, False  # all fit float32; some use its last digits
@@ -68,18 +67,17 @@ class Oracle:
 
     def repeat(self, x: np.ndarray, *rest: Any, gradient: bool) -> None:
         """Ask again for the value, and perhaps the gradient, to learn whether they are `random`."""
-        ask: Any = self.both if gradient and self.exact else lambda *point: (self.value(*point),)
-        first = ask(x, *rest)
+        first = self._answers(x, *rest, gradient=gradient)
         for _ in range(REPEATS):  # answers that differ at all may be close by chance
-            pairs = [
-                pair
-                for pair in zip(first, ask(x, *rest), strict=True)
-                if all(part is not None for part in pair)
-            ]
+            pairs = zip(first, self._answers(x, *rest, gradient=gradient), strict=False)
             changes = [(np.linalg.norm(one - other), np.linalg.norm(one)) for one, other in pairs]
             self.random |= any(change > REPEATABLE * size for change, size in changes)
             if self.random or not any(change for change, _ in changes):
                 return
+
+    def _answers(self, x: np.ndarray, *rest: Any, gradient: bool) -> list[Any]:
+        answers = self.both(x, *rest) if gradient and self.exact else [self.value(x, *rest)]
+        return [answer for answer in answers if answer is not None]
 
     def number(self, name: str, x: np.ndarray) -> float:
         return self._as_number(name, self._call(name, x))
@@ -179,13 +177,10 @@ class AutogradOracle(JointOracle):
 
 
 class DifferenceOracle(Oracle):
-    """For a `value` alone. It is never called outside `box`."""
+    """For a `value` alone. It is never called outside the constraint's bounds."""
 
     exact, derived = False, True
-
-    def __init__(self, functions: Functions, layout: Layout, box: Box) -> None:
-        super().__init__(functions, layout)
-        self.box, self._repeated = box, False
+    _repeated = False
 
     def gradient(self, x: np.ndarray, *rest: Any) -> np.ndarray:
         return self._around(x, self.value(x, *rest), *rest)
@@ -202,7 +197,6 @@ class DifferenceOracle(Oracle):
         if self.random:
             values = [self.value(x, *rest) for _ in range(REPEATS)]
             value, noise = float(np.mean(values)), float(np.std(values, ddof=1))
-        gradient = estimated_gradient(
-            lambda y: self.value(y, *rest), x, value, self.box, lambda: self.epsilon, noise
-        )
+        bounds, function = self.terms.constraint, lambda y: self.value(y, *rest)
+        gradient = estimated_gradient(function, x, value, bounds, lambda: self.epsilon, noise)
         return _finite("value", x, gradient)

@@ -11,7 +11,7 @@ from descend.penalties.penalty import PenaltyTerm
 from descend.problems.layout import returned_array
 from descend.problems.problem import BadReturn
 
-SHORTEST_STEP = 1e-30  # in place of a step of 0, by which a user's prox might divide
+SHORTEST_STEP = 1e-30  # in place of a step of 0, by which a user's prox might divide. float32 can hold it
 # A prox is checked against points this share of the way towards its answers for these multiples of the step.
 NEARBY, OTHER_STEPS = 1e-4, (0.01, 0.5, 2.0)
 MISMATCH = 1e-12  # of the terms' size: a neighbour that does so much better is no effect of rounding

@@ -2,16 +2,22 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from descend.torch.batches import count_rows, scaled_gradients, weighted_batches
-from descend.torch.moments import GradientVariance, Moments
 from descend.torch.replay import evaluate, rehearsal, save_buffers
+
+
+class GradientVariance(NamedTuple):
+    """The variance of a batch's gradient, summed over coordinates, without and with the correction."""
+
+    plain: float
+    corrected: float
 
 
 class SVRG(torch.optim.Optimizer):
@@ -200,3 +206,30 @@ def _warn_unless_repeated(first: Any, second: Any) -> None:
             "Fetch the batch outside the closure, and inside it draw only from torch's global generator.",
             stacklevel=2,
         )
+
+
+class Moments:
+    """Of batch gradients, by Welford's weighted update. An unused parameter has a gradient of zero."""
+
+    def __init__(self) -> None:
+        self.mean: dict[Tensor, Tensor] = {}
+        self._weight = 0.0
+        self._squares: dict[Tensor, Tensor] = {}
+
+    def add(self, gradients: Mapping[Tensor, Tensor], weight: float) -> None:
+        for parameter in gradients:
+            if parameter not in self.mean:
+                # Half precision would round the later batches away.
+                dtype = torch.promote_types(parameter.dtype, torch.float32)
+                self.mean[parameter] = torch.zeros_like(parameter, dtype=dtype)
+        self._weight += weight
+        share = weight / self._weight
+        for parameter, mean in self.mean.items():
+            deviation = gradients.get(parameter, 0) - mean
+            mean.add_(deviation, alpha=share)
+            square = weight * (1 - share) * torch.linalg.vector_norm(deviation) ** 2
+            self._squares[parameter] = self._squares.get(parameter, 0) + square
+
+    @property
+    def variance(self) -> float:
+        return sum(float(square) for square in self._squares.values()) / self._weight

@@ -9,7 +9,7 @@ import numpy as np
 from descend.numerics.rounding import EPSILON
 from descend.penalties.constraints import SLACK, Coupling, Simplex, soft_threshold
 from descend.penalties.elastic_net import ElasticNet
-from descend.problems.edges import INSIDE
+from descend.problems.custom_objective import INSIDE
 from descend.problems.linear import LinearProblem
 from descend.problems.problem import Problem
 
