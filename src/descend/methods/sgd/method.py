@@ -148,7 +148,8 @@ def _averaged(loop: InnerLoop, schedule: ByStep, weights: ByStep, output: str) -
     oracle, taken, total_weight = loop.oracle, 0, 0.0
     epoch = math.ceil(oracle.terms / loop.batch_size)
     while True:
-        numbers = taken + 1.0 + np.arange(min(loop.allowance(), epoch - taken % epoch))
+        count = min(loop.allowance(), epoch - taken % epoch)
+        numbers = np.arange(taken + 1.0, taken + 1 + count)
         lengths = schedule(numbers)
         averaging = NO_AVERAGE if output == "last" else weights(numbers[: len(lengths)])
         loop.advance(lengths, averaging)

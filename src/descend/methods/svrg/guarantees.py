@@ -1,11 +1,8 @@
-"""The settings that SVRG's theorems ask for, and the theorem that covers a run.
-
-`settings` is an `SVRG` with every field filled in.
-"""
+"""The settings that SVRG's theorems ask for, and the theorem that covers a run."""
 
 import functools
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,18 +12,21 @@ from descend.methods.stochastic.inner_loop import InnerLoop
 from descend.methods.stochastic.oracle import StochasticOracle
 from descend.methods.theorems import linear_rate
 
+if TYPE_CHECKING:
+    from descend.methods.svrg.method import SVRG
+
 PLAIN_SCALE = 0.1  # the step times L in Johnson and Zhang's example, for a problem without a modulus
 
 
-def sampled_smoothness(settings: Any, oracle: StochasticOracle) -> float | None:
+def sampled_smoothness(settings: "SVRG", oracle: StochasticOracle) -> float | None:
     """L: the largest of the terms' constants or, if they are drawn in proportion to these, their mean."""
     if settings.sampling == "importance" and (rows := oracle.in_memory):
         return rows.weighted_smoothness(rows.sizes())
     return oracle.problem.constants.term_smoothness
 
 
-def by_theory(settings: Any, loop: InnerLoop, keeps_inner: bool) -> Any:
-    """With the theorem's step and, unless the user has set it, its epoch."""
+def by_theory(settings: "SVRG", loop: InnerLoop, inner: int | None) -> "SVRG":
+    """With the theorem's step and, unless the user has set `inner`, its epoch."""
     oracle = loop.oracle
     smoothness, proximal = sampled_smoothness(settings, oracle), oracle.problem.proximal
     if not smoothness:
@@ -37,8 +37,8 @@ def by_theory(settings: Any, loop: InnerLoop, keeps_inner: bool) -> Any:
         return replace(settings, step=theory.loopless_step(term_smoothness=smoothness))
     if not (modulus := oracle.likely_modulus):
         return replace(settings, step=PLAIN_SCALE / smoothness)
-    if keeps_inner:
-        scale = _best_scale(smoothness / modulus, settings.inner, proximal)
+    if inner:
+        scale = _best_scale(smoothness / modulus, inner, proximal)
         return replace(settings, step=scale / smoothness)
     best = theory.svrg_settings(
         term_smoothness=smoothness,
@@ -57,7 +57,7 @@ def _best_scale(kappa: float, inner: int, proximal: bool) -> float:
     return min(float(best), 0.499 / noise)  # the theorem needs h below 1 / (2 noise)
 
 
-def promise(settings: Any, loop: InnerLoop, x: np.ndarray) -> Promise | str:
+def promise(settings: "SVRG", loop: InnerLoop, x: np.ndarray) -> Promise | str:
     oracle, problem = loop.oracle, loop.oracle.problem
     if settings.step == "auto":
         return 'the theorems need a fixed step, such as step="theory"'
@@ -70,6 +70,7 @@ def promise(settings: Any, loop: InnerLoop, x: np.ndarray) -> Promise | str:
         return f'the theorems do not cover snapshot="last": use {others}'
     if settings.snapshot == "loopless" and problem.proximal and not settings.momentum:
         return "the loopless theorem does not cover l1 or a constraint"
+    assert settings.inner
     smoothness, passes = sampled_smoothness(settings, oracle), loop.passes_per_step + 1 / settings.inner
     given: Any = {"term_smoothness": smoothness, "step": settings.step}
     if settings.snapshot != "loopless":

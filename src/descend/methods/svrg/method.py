@@ -13,7 +13,7 @@ Source: Johnson and Zhang (2013), NIPS 26. With a prox and importance sampling: 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -106,10 +106,10 @@ class SVRG:
         if self.step == "auto" and has_random_terms(problem, x):
             yield from sgd_instead(problem, x, run)
             return
-        settings = self._filled_in(oracle)
+        run.method = settings = self._filled_in(oracle)
         loop = settings._inner_loop(oracle)
         if self.step == "theory":
-            settings = guarantees.by_theory(settings, loop, keeps_inner=bool(self.inner))
+            settings = guarantees.by_theory(settings, loop, self.inner)
         run.method, run.promise = settings, guarantees.promise(settings, loop, x)
         if self.step == "auto":
             x = oracle.first_guess(x)
@@ -152,7 +152,7 @@ class SVRG:
         batch_size = self.batch_size or (1 if self.inner else usual_batch)
         passes = 1 if auto or precondition == "hessian" or snapshot == "loopless" else 2
         inner = self.inner or math.ceil(passes * oracle.terms / batch_size)
-        return SVRG(self.step, inner, snapshot, batch_size, sampling, precondition, self.momentum)
+        return type(self)(self.step, inner, snapshot, batch_size, sampling, precondition, self.momentum)
 
     def _least_batch(self, oracle: StochasticOracle) -> int:
         """The fewest terms that outweigh what a step costs anyway."""
@@ -178,12 +178,9 @@ class SVRG:
         """Under a plain fixed step it is Katyusha's, which the modulus of strong convexity asks for."""
         loop.drop_momentum(x)
         if self.step != "auto" and not self.precondition and (modulus := loop.oracle.likely_modulus):
-            given: Any = {
-                "strong_convexity": modulus,
-                "step": self.step,
-                "probability": 1 / (self.inner or 1),
-            }
-            loop.modulus, loop.theta1 = modulus, theory.katyusha_momentum(**given)
+            step, chance = float(self.step), 1 / (self.inner or 1)
+            loop.modulus = modulus
+            loop.theta1 = theory.katyusha_momentum(strong_convexity=modulus, step=step, probability=chance)
 
     def _rule(self, loop: InnerLoop) -> StepRule:
         if self.step != "auto":
