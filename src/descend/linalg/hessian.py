@@ -63,6 +63,8 @@ class Hessian:
     solves_closely = False  # it is not exact, but many digits of a solve cost few products
     solves_by_products = False  # so that a second solve, to rescale it for BFGS, costs too much
     has_basis_products = False  # `on_basis` works
+    dear_to_penalise = False  # a factor under another penalty costs as much as forming it again
+    accuracy: float | None = None  # of a factor's iterative solves, where the caller knows what it needs
     shares: Any = 1.0  # or a column with a factor for each output, where one matrix stands for them all
     most_products = 2000  # that one Newton step may spend on `times`
     _factor: Factor | None
@@ -90,6 +92,13 @@ class Hessian:
     def solve(self, rhs: np.ndarray, accuracy: float = 0.0) -> np.ndarray:
         """An iterative solver may stop once the residual has shrunk by `accuracy`."""
         return self.factor.solve(rhs)
+
+    def solve_each(self, rows: np.ndarray, accuracy: float) -> np.ndarray:
+        """For one output, with a right-hand side in each row."""
+        return self.solve(rows)
+
+    def inverse_diagonal(self) -> np.ndarray:
+        return self.factor.inverse_diagonal()
 
     def penalise(self, objective: LinearObjective) -> None:
         """Take the penalty of this objective, which has the same rows and columns."""

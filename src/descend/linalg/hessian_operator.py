@@ -64,6 +64,13 @@ class HessianOperator(Hessian):
     def solve(self, rhs: np.ndarray, accuracy: float = 0.0) -> np.ndarray:
         return self.solve_on(np.ones(rhs.shape, bool), rhs, accuracy)
 
+    def solve_each(self, rows: np.ndarray, accuracy: float) -> np.ndarray:
+        return np.vstack([self.solve(row[None], accuracy) for row in rows])
+
+    def inverse_diagonal(self) -> np.ndarray:
+        """Only a lower bound, which ignores the coefficients' covariances."""
+        return 1 / self.diagonal
+
     def solve_on(
         self, face: np.ndarray, rhs: np.ndarray, accuracy: float, ridge: np.ndarray | None = None
     ) -> np.ndarray:

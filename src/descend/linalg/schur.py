@@ -229,8 +229,7 @@ class SchurFactor:
 class SchurHessian(Hessian):
     """It works in the columns as given, since centring would fill D."""
 
-    uses_all_rows = True
-    accuracy: float | None = None  # of iterative solves, where the caller knows what it needs
+    uses_all_rows = dear_to_penalise = True
     factor: SchurFactor
 
     def form(self, at: LinearEvaluation) -> None:

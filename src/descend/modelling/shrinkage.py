@@ -114,7 +114,7 @@ class Shrinkage:
     def watcher(self) -> Callable[[Row], None] | None:
         """A callback for `minimize`, which raises `Separation`."""
         if self.prior.problem.loss.link == "identity" or self.exempt[self.free].all():
-            return None  # it would find nothing, and a callback costs a gap at every step
+            return None  # it would find nothing
         due = FIRST_LOOK
 
         def look(row: Row) -> None:
@@ -186,7 +186,7 @@ class Shrinkage:
         is_at_risk = problem.loss.link != "identity" and (many or self._flexible_terms_of(self.free).any())
         if not is_at_risk or data.outputs or data.width > MOST_FEATURES:
             return np.zeros(data.width, bool)
-        variances = MatrixHessian(problem, problem.evaluate(x)).factor.inverse_diagonal()[0, : data.width]
+        variances = MatrixHessian(problem, problem.evaluate(x)).inverse_diagonal()[0, : data.width]
         weak = variances * self.prior.l2 > LARGEST_ERROR**2
         return self._flexible_terms_of(weak) | (weak & many)
 

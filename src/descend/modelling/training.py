@@ -21,7 +21,7 @@ from descend.modelling.strengths import FeatureBlock, Prior
 from descend.problems.linear import LinearProblem
 from descend.solve.dispersion import least_alpha, with_fitted_alpha
 from descend.solve.history import Row
-from descend.solve.minimize import Fit, minimize
+from descend.solve.minimize import Fit
 from descend.solve.reml import Strengths, choose_strengths, obstacle
 from descend.solve.result import Result
 
@@ -106,10 +106,11 @@ class Training:
 
     def solve(self, **options: Any) -> Result:
         """From where the tuning ended, with the options of `minimize`."""
-        if not self.strengths:
-            return minimize(self.problem, x0=self.start, **options)
         with Fit(**options).running() as fit:
-            return self.strengths.solve(fit)
+            fit.measures = False  # our callbacks need only the points
+            if self.strengths:
+                return self.strengths.solve(fit)
+            return fit.solve(self.problem, self.problem.start(self.start))
 
     def penalty_notes(self) -> list[str]:
         problem = self.problem

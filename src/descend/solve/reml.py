@@ -15,7 +15,7 @@ from descend.data.meter import Meter
 from descend.linalg.costs import LARGEST_SIDE
 from descend.linalg.hessian import Hessian, standardisation
 from descend.linalg.matrix_hessian import MatrixHessian
-from descend.linalg.schur import SchurHessian, cheapest_factor
+from descend.linalg.schur import cheapest_factor
 from descend.methods.newton import line_search
 from descend.objective import LinearEvaluation
 from descend.problems.linear import LinearProblem
@@ -231,7 +231,7 @@ class _Search:
 
     def _follow(self, model: QuadraticModel) -> bool:
         """Take the model's best strengths, and move x towards its minimiser under them."""
-        is_dear = isinstance(self.hessian, SchurHessian) or self.noise.laplace
+        is_dear = model.hessian.dear_to_penalise or self.noise.laplace
         estimate, moved, step = best_strengths(
             model, self.l2, self.lowest, SHORT_STEP if is_dear else self.accuracy
         )
@@ -261,8 +261,7 @@ class _Search:
         if self.hessian is None or not loss.quadratic:
             smooth = smooth_part(problem, self.l2)
             self.hessian = cheapest_factor(smooth)(smooth, replace(at, loss=loss))
-        if isinstance(self.hessian, SchurHessian):
-            self.hessian.accuracy = self.accuracy / (1000 if loss.quadratic else 10)  # its one step must do
+        self.hessian.accuracy = self.accuracy / (1000 if loss.quadratic else 10)  # its one step must do
         bounds = problem.penalty.constraint
         held = (w <= bounds.lower) | (w >= bounds.upper) | ((w == 0) & (problem.l1 > 0))
         held |= np.append(self.confounded, False)[self.blocks]

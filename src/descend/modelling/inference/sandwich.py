@@ -78,10 +78,7 @@ class Inverse:
         rhs[:, self.covered] = contrasts
         rhs = hessian.centred_gradient(rhs)
         columns = np.zeros((objective.data.width + 1, len(contrasts)))
-        if not isinstance(hessian, HessianOperator):
-            columns[:side] = hessian.solve(rhs).T
-        else:
-            columns[:side] = np.vstack([hessian.solve(row[None], ACCURACY) for row in rhs]).T
+        columns[:side] = hessian.solve_each(rhs, ACCURACY).T
         columns[-1] -= hessian.centre @ columns[:-1] * objective.intercept
         return columns
 
@@ -96,10 +93,7 @@ class Inverse:
         hessian, width = self.hessian, self.hessian.objective.data.width
         diagonal = np.zeros(width + 1)
         if np.delete(hessian.ridge[0], self.covered).any():
-            # With no factor, the levels' covariances with one another are ignored.
-            has_factor = not isinstance(hessian, HessianOperator)
-            whole = hessian.factor.inverse_diagonal() if has_factor else 1 / hessian.diagonal
-            diagonal[:width] = whole[0, :width]
+            diagonal[:width] = hessian.inverse_diagonal()[0, :width]
         diagonal[self.covered] = self.block.diagonal()
         return diagonal[:width]
 
@@ -160,7 +154,7 @@ class Sandwich:
         problem, point = self.problem, self.point
         objective = LinearObjective(problem.data, loss, ElasticNet(self.l2), problem.intercept)
         hessian = self._strengths.hessian if self._strengths and loss.quadratic else None
-        if hessian is None or not (hessian.exact or isinstance(hessian, SchurHessian)):
+        if hessian is None or not (hessian.exact or hessian.uses_all_rows):
             x = problem.from_theta(point.theta)
             at = LinearEvaluation(x, 1.0, 0 * x, 1.0, point, loss)  # the objective only scales the gradient
             hessian = hessian_kind(objective)(objective, at)
