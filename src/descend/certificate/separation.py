@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from descend.data.block import Block, Point
-from descend.data.matrix import Standardisation
+from descend.data.matrix import Matrix, Standardisation
 from descend.linalg.hessian import coupled, standardisation, symmetric
 from descend.losses.loss_term import LossTerm
 from descend.losses.multinomial import softmax
@@ -86,7 +86,16 @@ def _grams(
         matrix = matrix.take(rows := maths.like(block.weights, np.arange(0, len(block), stride)))
     if len(columns) < matrix.width:
         matrix = matrix.take_columns(columns)
-    return tuple(matrix.gram(own[rows], standard) for own in weights)
+    return tuple(_gram_of_weighted(matrix, own[rows], standard) for own in weights)
+
+
+def _gram_of_weighted(matrix: Matrix, weights: Values, standard: Standardisation) -> np.ndarray:
+    """A pair of classes has few of the rows, and the others are not read."""
+    rows = np.flatnonzero(maths.to_numpy(weights))
+    if 0 < 2 * len(rows) < len(weights):
+        rows = maths.like(weights, rows)
+        matrix, weights = matrix.take(rows), weights[rows]
+    return matrix.gram(weights, standard)
 
 
 def _plain_gram(block: Block, *arguments: Any) -> tuple[np.ndarray, ...]:
