@@ -68,7 +68,8 @@ class Reduction:
 def reduction(objective: LinearObjective) -> Reduction | None:
     """None if there is nothing to gain."""
     data, penalty, kept = objective.data, objective.penalty, None
-    if data.width > MOSTLY_EMPTY * data.entries > 0 and data.in_memory and penalty.allows_zero:
+    mostly_empty = data.width > MOSTLY_EMPTY * data.entries > 0
+    if mostly_empty and data.in_memory and penalty.block_separable and penalty.allows_zero:
         columns = penalty.whole_columns(data.in_memory.matrix.used_columns())
         kept = np.append(columns, data.width) if objective.intercept else columns
         data, penalty = data.take_columns(columns), penalty.on_columns(columns)

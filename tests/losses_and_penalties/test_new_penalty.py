@@ -6,10 +6,12 @@ from pathlib import Path
 import cvxpy as cp
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 from oracle import targets
 
 import descend
+from descend.penalties.penalty import PenaltyTerm
 
 PAGE = Path(__file__).parents[2] / "docs" / "architecture.md"
 X = np.random.default_rng(0).normal(size=(80, 5)) * [1, 2, 0.5, 1, 3] + 0.5
@@ -28,7 +30,7 @@ def reference(loss, y, l2, l1):
     w, b = cp.Variable(X.shape[1]), cp.Variable()
     z = X @ w + b
     rows = cp.logistic(-cp.multiply(y, z)) if loss == "logistic" else cp.square(z - y) / 2
-    objective = cp.sum(rows) / len(y) + l1 * cp.norm2(w) + l2 / 2 * cp.sum_squares(w)
+    objective = cp.sum(rows) / len(y) + l1 * cp.norm2(w) + cp.sum(cp.multiply(l2 / 2, cp.square(w)))
     return cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL), w.value
 
 
@@ -61,6 +63,45 @@ def test_a_path_starts_with_every_coefficient_at_zero():
         assert_solved(result, *reference("squared", y, 0.0, strength * L1))
     assert_allclose(fits.coef[0], 0, atol=1e-12)
     assert fits.coef[1:].all()
+
+
+@pytest.mark.parametrize("method", ["auto", "gd", "saga"])
+def test_an_l2_for_each_column_gives_no_false_bound(method):
+    y, l2 = targets("squared", X, np.random.default_rng(1)), np.geomspace(0.01, 3, 5)
+    result = descend.minimize(problem(y, "squared", l2), method)
+    optimum, _ = reference("squared", y, l2, L1)
+    assert result.objective == pytest.approx(optimum, rel=1e-4)
+    assert result.certificate is None or result.certificate.lower_bound <= optimum
+    assert "needs one l2" in result.message
+
+
+class MeanNorm(PenaltyTerm):
+    """l1 times the mean of |w|, which an empty column makes weaker."""
+
+    def nonsmooth_value(self, w):
+        return self.total(self.l1 * abs(w) / w.shape[-1])
+
+    def prox(self, w, step):
+        return np.sign(w) * np.maximum(abs(w) - step * self.l1 / w.shape[-1], 0)
+
+    def dual_norms(self, v):
+        return abs(v) * v.shape[-1]
+
+
+def test_empty_columns_stay_under_a_penalty_that_counts_them():
+    y = targets("squared", X, np.random.default_rng(1))
+    wide = scipy.sparse.hstack([X, scipy.sparse.csr_array((len(X), 1995))]).tocsr()
+    result = descend.minimize(descend.LinearProblem(wide, y, "squared", penalty=MeanNorm(l1=2000 * L1)))
+    lasso = descend.minimize(descend.LinearProblem(X, y, "squared", l1=L1))
+    assert result.status == "certified"
+    assert result.objective == pytest.approx(lasso.objective, rel=2e-6)
+
+
+def test_l1_is_not_taken_to_bound_the_coefficients_of_a_weaker_norm():
+    one_of_five = np.eye(5)[[0, 0]]
+    weak = descend.LinearProblem(one_of_five, [1, 1], "squared", intercept=False, penalty=MeanNorm(l1=2.5))
+    assert_allclose(descend.minimize(weak).coef, [0.5, 0, 0, 0, 0], atol=1e-6)
+    assert (weak.constants.radius or np.inf) >= 0.5
 
 
 def test_sdca_refuses_it():

@@ -15,6 +15,7 @@ class GroupLasso(PenaltyTerm):
     """
 
     couples_outputs = True
+    block_separable = True
 
     def __init__(self, l2: Any, l1: Any, groups: np.ndarray) -> None:
         super().__init__(l2, l1)

@@ -49,6 +49,9 @@ class PenaltyTerm:
 
     # Whether it ties a column's coefficients for several outputs, which then make one problem.
     couples_outputs = False
+    # Whether the norm adds up the Euclidean norms of disjoint groups of coefficients, or of single ones.
+    # Only then may l2 differ between columns, an empty column be left out, or l1 be taken to bound |w|.
+    block_separable = False
     is_norm = True  # a user's `Penalty` may not be: it can be negative, and need not favour 0
 
     def __init__(
@@ -85,11 +88,17 @@ class PenaltyTerm:
         raise NotImplementedError
 
     def prox(self, w: np.ndarray, step: Any) -> np.ndarray:
-        """The prox of the norm and the constraint. l2 is smooth, and goes with the gradient."""
+        """The prox of the norm and the constraint. l2 is smooth, and goes with the gradient.
+
+        The step is a number, or an array that is as even as `metric` makes it.
+        """
         raise NotImplementedError
 
     def dual_norms(self, v: np.ndarray) -> np.ndarray:
-        """For each coefficient, the least l1 that holds it at 0 against the correlations v."""
+        """For each coefficient, the least l1 that holds it at 0 against the correlations v.
+
+        That is the dual norm of its block of v, or of all v if the norm has no blocks.
+        """
         raise NotImplementedError
 
     # What a penalty may define, to be solved faster.
@@ -158,10 +167,14 @@ class PenaltyTerm:
     @property
     def why_no_conjugate(self) -> str:
         """Empty, unless `conjugate` can only answer with infinity."""
-        return ""
+        if self.block_separable or not np.ptp(np.atleast_1d(self.l2), axis=-1).any():
+            return ""
+        return "the penalty's prox takes one step for all columns, so a certificate needs one l2 for them all"
 
     def conjugate(self, v: np.ndarray) -> Any:
-        """The largest v.w - penalty(w) on the set."""
+        """The largest v.w - penalty(w) on the set. Where there is l2, the prox attains it (Moreau)."""
+        if self.why_no_conjugate:
+            return np.inf
         curved = np.where(self.l2 > 0, self.l2, np.inf)
         best = self.prox(v / curved, 1 / curved)
         beyond = (self.dual_norms(v) > self.l1) & (self.l2 == 0)
@@ -197,7 +210,7 @@ class PenaltyTerm:
 
     def norm_bound(self, value: float) -> float:
         """At least |w| wherever the penalty is at most `value`."""
-        if self.spares_columns:
+        if self.spares_columns or not self.block_separable:
             return np.inf
         # Each column alone reaches this far, and the penalty grows no faster than a square.
         return (
@@ -206,6 +219,8 @@ class PenaltyTerm:
 
     def slope_bound(self, shape: tuple[int, ...]) -> float:
         """At least the length of any subgradient of the norm."""
+        if not self.block_separable:
+            return np.inf
         return float(np.sqrt(np.mean(np.square(self.l1)) * np.prod(shape)))
 
     def _with(self, l2: Any, l1: Any, batch: bool) -> Self:

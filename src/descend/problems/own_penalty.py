@@ -93,9 +93,3 @@ class OwnPenalty(PenaltyTerm):
 
     def dual_scale(self, v: np.ndarray) -> float:
         return 1.0
-
-    def norm_bound(self, value: float) -> float:
-        return math.inf
-
-    def slope_bound(self, shape: tuple[int, ...]) -> float:
-        return math.inf

@@ -66,12 +66,13 @@ class Numeric(Encoder, frozen=True, tag="numeric"):
         return quantity_name(self.column, self.unit, self.logged)
 
     def signs(self) -> np.ndarray:
-        return np.array([self.sign, 0][: self.features])
+        return np.pad([self.sign], (0, self.features - 1))
 
     def in_original_units(self) -> Entries:
-        kept = slice(2 + self.flagged)
-        values = np.array([1 / self.scale, -self.centre / self.scale, 1.0])
-        return Entries(values[kept], np.array([0, CONSTANT, 1])[kept], np.array([0, 0, 1])[kept])
+        """Only the first feature is standardised."""
+        others = np.arange(1, self.features)
+        values = np.r_[1 / self.scale, -self.centre / self.scale, np.ones(len(others))]
+        return Entries(values, np.r_[0, CONSTANT, others], np.r_[0, 0, others])
 
     def encode(self, table: Table, notices: list[str]) -> Iterator[Slot]:
         values, missing = filled_numbers(
