@@ -116,6 +116,7 @@ class Loop:
                     try:
                         found = next(iterates)
                     except StopIteration:
+                        # A method that has proved its point ends too. `_conclude` then finds it certified.
                         self.provisional |= self.splits
                         return Stop(Status.STALLED, "rounding allows no more progress")
                     except NotFinite:

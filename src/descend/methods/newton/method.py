@@ -25,6 +25,7 @@ import numpy as np
 from descend.certificate.correction import Correction, shared_step_dual
 from descend.certificate.dual_point import Derivative, plain_dual
 from descend.linalg.costs import can_screen, is_small, matrix_cost
+from descend.linalg.hessian import Hessian
 from descend.linalg.newton_step import newton_point
 from descend.methods.engine import Engine, LinearMethod, estimated_plain_gap, require_linear
 from descend.methods.newton import compiled, line_search
@@ -115,30 +116,31 @@ class NewtonEngine(Engine):
                 step.point = self._prove(at, step.point, should_close)
                 yield self.report(self.last, 0)
                 if self.finished and (not polishes or step.gain <= LAST_POLISH):
-                    return
+                    return  # proved without taking the step
 
             end, at = self._take(problem, step)
-            true = self._unsmoothed(at)
+            unsmoothed = self._unsmoothed(at)
             stuck = at.objective >= step.at.objective or bool(barrier and barrier.blurs(step))
             progress.observe(step.gain, stuck)
             if barrier:
-                if barrier.follow(step, true.objectives - self.bound.value, progress.idle > 0):
+                if barrier.follow(step, unsmoothed.objectives - self.bound.value, progress.idle > 0):
                     progress = _Progress()
                 at = barrier.carry_on(step.at, end, at)
             self._try_plain_proof(at)
             self.steps += 1
-            yield self.report(true, 1)
+            yield self.report(unsmoothed, 1)
 
             if self.finished and (step.gain <= POLISH * self.tol or progress.idle or not polishes):
-                return
-            if self._is_futile(step.gain, true.objective, added(first)):
+                return  # proved, and polished if that is cheap
+            if self._is_futile(step.gain, unsmoothed.objective, added(first)):
                 return
             if progress.idle >= IDLE_STEPS or self._is_slow():
                 if curvature.sharpen():
                     self.run.method, progress = Newton(curvature.kind), _Progress()
                 elif progress.idle >= IDLE_STEPS or problem.batch:
+                    # No better Hessian is left, so this is the last try for a proof.
                     self._prove(at, curvature.newton_point(at), should_close=True)
-                    yield self.report(true, 0)
+                    yield self.report(unsmoothed, 0)
                     return
 
     def _propose(self, problem: LinearProblem, at: LinearEvaluation, objectives: Any, first: Any) -> Step:
@@ -257,7 +259,8 @@ class NewtonEngine(Engine):
     def _prove(self, at: LinearEvaluation, point: np.ndarray, should_close: bool) -> np.ndarray:
         """Raise the bound if that is worth its cost now. Returns the Newton point, improved if it can be.
 
-        If the gap `should_close` and does not, rounding is the suspect, and a more careful proof follows.
+        The dual point comes from the best step at hand: an exact one, a closely solved one, or one with
+        the matrix that a batch shares. With none of these it is the plain one.
         """
         problem, curvature = self.problem, self.curvature
         if not problem.loss.has_conjugate or self._penalised_columns_lag(at):
@@ -269,28 +272,40 @@ class NewtonEngine(Engine):
             point, self.waited = curvature.minimiser(at, 0.0), 0
         hessian = curvature.hessian
         assert hessian is not None
+        # The dear routes that may fail are tried only at the 1st, 2nd, 4th, 8th, ... call.
+        is_turn = self.waited.bit_count() == 1
         if curvature.is_exact_at(at):
-            correction = Correction(hessian, at, point)
-            self.bound.consider(correction.dual, point, hessian)
-            if should_close and self._falls_short():
-                self.bound.consider(correction.refined(), point, hessian, careful=True)
+            self._prove_by_exact_step(hessian, at, point, should_close)
         elif hessian.solves_closely:
             point = curvature.minimiser(at, 1e-6)
             self.bound.consider(Correction(hessian, at, point).dual, point)
-        elif self._shares_one_matrix() and curvature.formed_at and self.waited.bit_count() == 1:
-            # The gradient is down to about the root of tol, and the dual point needs it well below tol.
-            point = newton_point(hessian, at, math.sqrt(self.tol) / 100)
-            dual = shared_step_dual(hessian, curvature.formed_at, at, point)
-            self.consider(dual, at, line_search.predicted_decrease(problem, at, point))
-        elif at.loss is not problem.loss or (self.bound.projects and self.waited.bit_count() == 1):
-            # A projection is dear, so a smooth loss tries it only at the 1st, 2nd, 4th, 8th, ... call.
+        elif is_turn and curvature.formed_at and self._shares_one_matrix(hessian):
+            point = self._prove_by_shared_step(hessian, curvature.formed_at, at)
+        elif at.loss is not problem.loss or (is_turn and self.bound.projects):
             self.bound.consider_plain(at)
         return point
 
-    def _shares_one_matrix(self) -> bool:
+    def _prove_by_exact_step(
+        self, hessian: Hessian, at: LinearEvaluation, point: np.ndarray, should_close: bool
+    ) -> None:
+        """If the gap `should_close` and does not, rounding is the suspect: a more careful proof follows."""
+        correction = Correction(hessian, at, point)
+        self.bound.consider(correction.dual, point, hessian)
+        if should_close and self._falls_short():
+            self.bound.consider(correction.refined(), point, hessian, careful=True)
+
+    def _prove_by_shared_step(
+        self, hessian: Hessian, formed_at: LinearEvaluation, at: LinearEvaluation
+    ) -> np.ndarray:
+        # The gradient is down to about the root of tol, and the dual point needs it well below tol.
+        point = newton_point(hessian, at, math.sqrt(self.tol) / 100)
+        dual = shared_step_dual(hessian, formed_at, at, point)
+        self.consider(dual, at, line_search.predicted_decrease(self.problem, at, point))
+        return point
+
+    def _shares_one_matrix(self, hessian: Hessian) -> bool:
         """Whether a batch has one matrix from all rows, on which an active set can solve each problem."""
-        hessian, penalty = self.curvature.hessian, self.problem.penalty
-        assert hessian is not None
+        penalty = self.problem.penalty
         if self.problem.loss.straightens:
             return False  # other problems' curvatures would push a row's u out of its domain
         separable = penalty.coordinates() is not None and not penalty.smooth
