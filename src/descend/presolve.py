@@ -82,11 +82,19 @@ def reduction(objective: LinearObjective) -> Reduction | None:
     return Reduction(data, penalty, objective.shape, kept, centre, target_centre)
 
 
-def _centres(ends: list[Any], far: float) -> Any:
+def _ends(of_each: list[Any]) -> tuple[Any, Any]:
+    """The least and the greatest value, from those of several runs of rows."""
+    return np.min(of_each, axis=0)[0], np.max(of_each, axis=0)[1]
+
+
+def _centres(low: Any, high: Any, far: float) -> Any:
     """The middle of each range that is narrow beside its distance from 0, and else 0."""
-    low, high = np.min(ends, axis=0)[0], np.max(ends, axis=0)[1]
     middle = low + (high - low) / 2
     return middle * (far * (high - low) < np.abs(middle))
+
+
+def column_ends(data: Dataset, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return _ends(data.total(_column_ends, columns, passes=0))
 
 
 def column_centres(data: Dataset) -> np.ndarray | None:
@@ -95,11 +103,11 @@ def column_centres(data: Dataset) -> np.ndarray | None:
     if not suspects.any():
         return None
     columns = np.flatnonzero(suspects)
-    ends = data.total(_column_ends, columns, passes=0)
-    if np.array_equal(np.min(ends, axis=0)[0], np.max(ends, axis=0)[1]):
+    low, high = column_ends(data, columns)
+    if np.array_equal(low, high):
         return None  # constant columns do no harm
     centre = np.zeros(data.width)
-    centre[columns] = _centres(ends, 2)  # outliers may widen the range, as far as the lemma allows
+    centre[columns] = _centres(low, high, 2)  # outliers may widen the range, as far as the lemma allows
     return centre if centre.any() else None
 
 
@@ -110,7 +118,8 @@ def _column_ends(block: Block, columns: np.ndarray) -> list[Any]:
 
 
 def _target_centres(data: Dataset) -> Any:
-    return _centres(data.total(_target_ends, passes=0), FAR / 10)  # a range is some ten standard deviations
+    low, high = _ends(data.total(_target_ends, passes=0))
+    return _centres(low, high, FAR / 10)  # a range is some ten standard deviations
 
 
 def _target_ends(block: Block) -> list[Any]:

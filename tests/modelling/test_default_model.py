@@ -187,6 +187,17 @@ def test_a_separated_fit_is_ended_early_or_not_begun(rng, fits, classes, pure, c
     assert len(fits) == count and sum(fits) < 60
 
 
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_amount_that_is_zero_throughout_a_rare_class_is_shrunk_before_any_fit(rng, fits, loss, sign):
+    rare = np.arange(ROWS) < 8
+    gain = sign * rng.exponential(size=ROWS) * (rng.random(ROWS) < 0.1) * ~rare
+    y = np.where(rare, 2, rng.integers(2, size=ROWS)) if loss == "multinomial" else 1 * rare
+    model = descend.fit({"gain": gain, "age": rng.normal(size=ROWS), "y": y}, loss=loss)
+    assert shrunk(model) == {"columns that separate the outcomes": "gain"}
+    assert model.fit.status == "certified" and len(fits) == 1
+
+
 @pytest.mark.filterwarnings("ignore:left out, as constant")
 def test_rare_pixels_are_shrunk_within_a_few_fits(real_data, fits):
     digits = np.load(real_data("mnist.npz"))

@@ -16,12 +16,14 @@ from descend.certificate.separation import (
 from descend.data.block import Block
 from descend.losses.loss_term import LossTerm
 from descend.numerics import maths
+from descend.presolve import column_ends
 from descend.problems.linear import LinearProblem
 
 # A coefficient with more than this share of its square in a null space is not determined.
 INVOLVED = 1e-10
 # An outcome is ruled out below this share of its mean rate. A few Newton steps take a separated row past it.
 RULED_OUT = 0.02
+AT_THE_END = 1e-10  # of a column's range: the rounding of a mean of equal values
 # With fewer, logistic coefficients are biased and their intervals too narrow.
 EVENTS_PER_PARAMETER = 5
 
@@ -68,26 +70,35 @@ def separated(problem: LinearProblem, x: np.ndarray, columns: np.ndarray, share:
     return columns[involved(np.eye(len(directions)), directions)[: len(columns)]]
 
 
-def lacking_an_outcome(problem: LinearProblem) -> np.ndarray:
-    """Marks the levels that lack a class, or have one extreme outcome: separation that needs no fit."""
+def separating_alone(problem: LinearProblem, columns: np.ndarray) -> np.ndarray:
+    """Those that are at their least, or their greatest, in all the rows of an outcome. That needs no fit.
+
+    A level that lacks a class is one. So is an amount that is 0 throughout a rare class.
+    """
     data, loss = problem.data, problem.loss
     if loss.link == "identity" or problem.batch:
-        return np.zeros(data.width, bool)
-    # Columns of 0 and 1 have this sum of squares, and a constant one is no level.
-    levels = (data.means == data.squares) & (data.means > 0) & (data.means < 1 - 1e-9)
-    if not levels.any():
-        return levels[:-1]
-    squares = data.total(_squares_by_outcome, loss)
-    return (levels & (squares == 0).any(axis=0))[:-1]
+        return columns[:0]
+    moments = data.total(_moments_by_outcome, loss)
+    masses = np.maximum(moments[:, :1, -1:], 1e-300)
+    means, squares = (moments[..., columns] / masses).swapaxes(0, 1)
+    constant = squares - means**2 <= ALIASED * squares
+    if not problem.intercept:  # nothing could make up for another value
+        constant &= means == 0
+    # Columns of 0 and 1 have this sum of squares, so their ends need no search.
+    ends = np.repeat([[0.0], [1.0]], len(columns), axis=1)
+    if (unknown := constant.any(axis=0) & (data.means != data.squares)[columns]).any():
+        ends[:, unknown] = column_ends(data, columns[unknown])
+    at_an_end = np.abs(means - ends[:, None]).min(axis=0) <= AT_THE_END * (ends[1] - ends[0])
+    return columns[(constant & at_an_end).any(axis=0)]
 
 
-def _squares_by_outcome(block: Block, loss: LossTerm) -> np.ndarray:
+def _moments_by_outcome(block: Block, loss: LossTerm) -> np.ndarray:
     """Each column's, over the rows of each class, or whose outcome is not the lowest, and not the highest."""
     if loss.per_class:
         counted = [block.y == k for k in range(block.offset.shape[1])]
     else:
         counted = [block.y > 0, block.y < 1] if loss.link == "logit" else [block.y > 0]
-    return np.array([block.matrix.moments(maths.where(rows, block.weights, 0.0))[1] for rows in counted])
+    return np.array([block.matrix.moments(maths.where(rows, block.weights, 0.0)) for rows in counted])
 
 
 def separating_directions(

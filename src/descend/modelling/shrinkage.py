@@ -16,8 +16,8 @@ from descend.modelling.estimability import (
     RULED_OUT,
     aliased_and_weak,
     event_share,
-    lacking_an_outcome,
     separated,
+    separating_alone,
 )
 from descend.modelling.predictor import Design
 from descend.modelling.strengths import FeatureBlock, Prior, marked_names
@@ -78,7 +78,7 @@ class Shrinkage:
         information = self.prior.count * (event_share(problem) if problem.loss.link == "logit" else 1.0)
         aliased, weak = aliased_and_weak(problem, free, LARGEST_ERROR**2 * information)
         found = found._with(WEAK, self._flexible_terms_of(weak))._with(ALIASED, aliased)
-        return found._with(SEPARATED, lacking_an_outcome(problem))
+        return found._with(SEPARATED, separating_alone(problem, found.free))
 
     def after_fitting(self, problem: LinearProblem, result: Result) -> Self:
         """With what this fit shows too. It is the same object if there is nothing."""
