@@ -1,6 +1,7 @@
 """The API reference lists what is public, and interface.txt pins it. A released line never changes."""
 
 import inspect
+import pickle
 import pkgutil
 import re
 from pathlib import Path
@@ -57,6 +58,22 @@ def test_the_reference_has_every_exported_name():
 
 def test_the_interface_is_as_released():
     assert {*library(), *command_line()} == set(PINNED.read_text(encoding="utf-8").splitlines())
+
+
+def test_estimators_stay_in_the_modules_that_released_pickles_name():
+    released = {
+        "classifiers": "LinearSVC LogisticRegression",
+        "deviances": "GammaRegressor PoissonRegressor TweedieRegressor",
+        "logistic_cv": "LogisticRegressionCV",
+        "regressors": "ElasticNet Lasso LinearRegression MultiTaskElasticNet MultiTaskLasso "
+        "QuantileRegressor Ridge",
+        "regressors_cv": "ElasticNetCV LassoCV RidgeCV",
+        "streams": "SGDClassifier SGDRegressor",
+    }
+    for module, names in released.items():
+        for name in names.split():
+            pickled = f"cdescend.estimators.{module}\n{name}\n.".encode()
+            assert pickle.loads(pickled) is pkgutil.resolve_name(f"descend.estimators.{name}")
 
 
 def test_a_custom_objective_takes_its_keywords():

@@ -4,18 +4,16 @@ Each class inherits its namesake, and with it the parameters and their defaults,
 """
 
 from descend.estimators.classifiers import LinearSVC, LogisticRegression
+from descend.estimators.deviances import GammaRegressor, PoissonRegressor, TweedieRegressor
 from descend.estimators.logistic_cv import LogisticRegressionCV
 from descend.estimators.regressors import (
     ElasticNet,
-    GammaRegressor,
     Lasso,
     LinearRegression,
     MultiTaskElasticNet,
     MultiTaskLasso,
-    PoissonRegressor,
     QuantileRegressor,
     Ridge,
-    TweedieRegressor,
 )
 from descend.estimators.regressors_cv import ElasticNetCV, LassoCV, RidgeCV
 from descend.estimators.streams import SGDClassifier, SGDRegressor

@@ -41,12 +41,15 @@ def _on_paired_rows(score: Callable[..., float]) -> Callable[..., float]:
     """The namesakes compute predictions, y and weights one by one, which on Dask can mix up their rows."""
 
     @functools.wraps(score)
-    def scoring(self: Any, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> float:
+    def scoring(self: Any, X: Any, y: Any, *weights: Any, **options: Any) -> float:
+        sample_weight = weights[0] if weights else options.pop("sample_weight", None)
         if is_chunked(X):
             from descend.estimators.chunked import for_scoring
 
             self, X, y, sample_weight = for_scoring(self, X, y, sample_weight)
         y, sample_weight = beside(X, y=y, sample_weight=sample_weight)
+        if weights:  # a user's subclass may have another name for them
+            return score(self, X, y, sample_weight, *weights[1:], **options)
         return score(self, X, y, sample_weight=sample_weight, **options)
 
     return scoring
