@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 import descend
 from descend.cli.app import app
+from descend.modelling import checkpoint
 
 pd = pytest.importorskip("pandas")
 pytest.importorskip("distributed")
@@ -204,6 +205,20 @@ def test_a_killed_client_resumes(cluster):
     assert json.loads(resumed.stdout)["objective"] == pytest.approx(json.loads(expected.stdout)["objective"])
     one, many = descend.load_model("one"), descend.load_model("many")
     np.testing.assert_allclose([*many.coef, many.intercept], [*one.coef, one.intercept], atol=1e-5)
+
+
+def test_a_checkpoint_is_never_replaced_by_a_worse_point(monkeypatch):
+    """SDCA's objective does not fall in every epoch, and on this much data it is not measured in each."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 30))
+    y = np.where(X[:, 0] + rng.normal(size=len(X)) > 0, 1, -1)
+    dump_svmlight_file(X, y, "rows", zero_based=False)
+    points = []
+    monkeypatch.setattr(checkpoint, "SAVING_SHARE", np.inf)
+    monkeypatch.setattr(checkpoint, "write_archive", lambda path, header, arrays: points.append(arrays["x"]))
+    descend.fit("rows", loss="hinge", l2=1e-3, method="sdca", tol=1e-3, checkpoint="saved")
+    objectives = [descend.LinearProblem(X, y, "hinge", l2=1e-3).value(x) for x in points]
+    assert len(objectives) > 2 and np.diff(objectives).max() <= 1e-12
 
 
 def test_a_checkpoint_keeps_progress_and_belongs_to_its_problem():

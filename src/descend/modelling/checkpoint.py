@@ -21,6 +21,7 @@ from descend.modelling.design.term import CONSTANT, Encoder, Entries
 from descend.modelling.options import KINDS, Notify, Setup
 from descend.modelling.predictor import Design
 from descend.modelling.training import Training
+from descend.problems.linear import LinearProblem
 from descend.solve.history import Row
 
 KIND = "descend checkpoint 1"
@@ -79,23 +80,26 @@ class Checkpoint:
             notify(f"resuming from {self.path}, at the objective {self.least:.8g}")
         return self.x
 
-    def recording(self, callback: Callable[[Row], None] | None) -> Callable[[Row], None]:
+    def recording(
+        self, problem: LinearProblem, callback: Callable[[Row], None] | None
+    ) -> Callable[[Row], None]:
         """This callback for `minimize`, which then saves too."""
 
         def record(row: Row) -> None:
-            if time.monotonic() >= self.due:
-                self.save(row["x"], row["objective"])
+            if (started := time.monotonic()) >= self.due and np.isfinite(row["x"]).all():
+                unmeasured = math.isnan(row["objective"])
+                self.save(row["x"], problem.value(row["x"]) if unmeasured else row["objective"])
+                self.due = started + (time.monotonic() - started) / SAVING_SHARE
             if callback:
                 callback(row)
 
         return record
 
     def save(self, x: np.ndarray, objective: float) -> None:
-        """The objective is NaN where the method has not measured it."""
+        """The objective is NaN if Ctrl-C left no time to measure it."""
         if not objective > self.least and np.isfinite(x).all():
-            started, self.least = time.monotonic(), min(self.least, objective)
+            self.least = min(self.least, objective)
             write_archive(self.path, self.header, {"x": x})
-            self.due = started + (time.monotonic() - started) / SAVING_SHARE
 
 
 def _settings(setup: Setup) -> dict[str, Any]:

@@ -175,7 +175,7 @@ def _solved(
         nonlocal latest
         latest = own
         options: dict[str, Any] = job.solver_options | {"progress": job.progress}
-        options["callback"] = saved.recording(callback) if saved else callback
+        options["callback"] = saved.recording(own.problem, callback) if saved else callback
         x0 = saved.start(own, progress) if saved else None
         if x0 is None and not job.report:  # a report's curve is of a whole run
             return own.solve(**options)
