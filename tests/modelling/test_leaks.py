@@ -150,3 +150,9 @@ def test_small_examples_rare_classes_and_growth_with_time_are_no_leaks():
 def test_targets_given_as_values_may_follow_a_cluster():
     frame = houses()
     assert outcome(frame, frame.town.str.upper().rename(None), cluster="town") == []
+
+
+@pytest.mark.parametrize("key", ["cluster", "cv_group"])
+def test_a_group_that_is_also_a_feature_may_leak(key):
+    frame = houses()
+    assert "the logarithm of" in outcome(frame, np.log(frame.price.to_numpy()), log="price", **{key: "price"})

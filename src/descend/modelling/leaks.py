@@ -17,7 +17,7 @@ from descend.files.tables.source import Source
 from descend.files.tables.spelling import DATE, Locale
 from descend.files.tables.table import read_columns
 from descend.modelling.design.kinds import FEW_CATEGORIES
-from descend.modelling.design.recipe import locale_of
+from descend.modelling.design.recipe import locale_of, recipe_for
 from descend.modelling.options import Notify, Setup
 
 # So few rows rule out nearly every column, before any is read whole.
@@ -48,11 +48,8 @@ def without_origin(columns: dict[Any, Any], targets_name: Any, setup: Setup, not
     `columns` ends with the targets, and `targets_name` is the name that they came with, if any.
     """
     source, locale = frame_source(columns), locale_of(setup)
-    target = source.names[-1]
-    roles = [setup.weight, setup.offset, setup.exposure, setup.cv_group]
-    unused = {target, *_named(source, roles)}
-    unused.update(source.find_all(setup.drop or (), "drop"), source.find_all(setup.cluster or (), "cluster"))
-    features = [name for name in source.names if name not in unused]
+    recipe = recipe_for(source, setup)
+    target, features = recipe.roles.target, [term.column for term in recipe.terms]
     y = _read(source, [target], locale)[target]
     if isinstance(targets_name, str) and targets_name in columns:
         name = source.names[list(columns).index(targets_name)]
@@ -64,7 +61,7 @@ def without_origin(columns: dict[Any, Any], targets_name: Any, setup: Setup, not
     if not origins or len(origins) == len(features):  # the user cannot mean to fit without any column
         return setup
 
-    asked = _named(source, [*(term.column for term in setup.terms), *(setup.log or ())])
+    asked = {term.column for term in recipe.terms if term.named}
     plain = [name for name, origin in origins.items() if origin.plain and name not in asked]
     if not plain:
         name, origin = next(iter(origins.items()))
@@ -79,12 +76,6 @@ def without_origin(columns: dict[Any, Any], targets_name: Any, setup: Setup, not
             "to keep it, add the targets to the frame and give their name"
         )
     return replace(setup, drop=[*(setup.drop or ()), *plain])
-
-
-def _named(source: Source, texts: Iterable[str | None]) -> set[str]:
-    """A text that names no column is reported later, with its option."""
-    positions = (source.position(text) for text in texts if text is not None)
-    return {source.names[k] for k in positions if k is not None}
 
 
 def _read(source: Source, names: Iterable[str], locale: Locale) -> dict[str, _Values]:
