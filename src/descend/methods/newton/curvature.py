@@ -105,10 +105,10 @@ def _has_far_columns(objective: LinearObjective) -> bool:
 def _wants_blocks(objective: LinearObjective) -> bool:
     """An active set needs one matrix for all outputs. Confused classes gain by one, if it is cheap."""
     cost, shape = matrix_cost(objective), objective.shape
-    if not (objective.data.outputs and objective.penalty.smooth):
+    if not objective.penalty.smooth or (cost <= 2 * CHEAP and _has_exact_form(objective)):
         return False
-    if cost <= 2 * CHEAP and _has_exact_form(objective):
-        return False
+    if not objective.data.outputs:  # its one block stays in float32, which halves the memory
+        return objective.data.width >= FLOAT32_FROM and not objective.loss.needs_smoothing
     if not objective.loss.per_class or cost == math.inf:
         return True
     rows = math.comb(shape[0], 2) * min(sample_size(objective), objective.data.rows)
