@@ -78,9 +78,9 @@ def test_outputs():
         ({"l2": 0.1, "intercept": False, "constraint": Ball(2)}, "1/mk", "2 B^2 / (m (K + 1))"),
         ({"l2": 0.1, "intercept": False}, "auto", "2 B^2 / (m (K + 1))"),
         ({"l2": 0.1, "l1": 0.02, "intercept": False}, "2/m(k+1)", "2 B^2 / (m (K + 1))"),
-        ({"constraint": Ball(1), "intercept": False}, "constant", "r^2 / (2 step K)"),
-        ({"l2": 0.1}, "auto", "r^2 / (2 step K)"),
-        ({"l2": 0.1, "sample_weight": np.arange(200.0)}, 0.05, "r^2 / (2 step K)"),
+        ({"constraint": Ball(1), "intercept": False}, "constant", "r^2 / (2aK)"),
+        ({"l2": 0.1}, "auto", "r^2 / (2aK)"),
+        ({"l2": 0.1, "sample_weight": np.arange(200.0)}, 0.05, "r^2 / (2aK)"),
     ],
 )
 def test_the_bound_holds_along_runs(options, step, statement):

@@ -12,6 +12,8 @@ from descend.methods.protocol import Iterate, Promise
 from descend.methods.theorems import theorem
 from descend.problems.problem import Problem
 
+STABLE, SHORT = "a < 2/M", "a <= 1/M"
+
 
 @dataclass
 class Progress:
@@ -46,10 +48,11 @@ def plain_promise(problem: Problem, x: np.ndarray, step: float, progress: Progre
     gap, proximal = problem.initial_gap(x), problem.proximal
     given: Any = {"smoothness": smoothness, "step": step}
     statement = "after K steps, f - f* <= max(1 - am, aM - 1)^(2K) R"
-    bound = theory.gd_strongly_convex_bound
-    linear = theorem(bound, statement, strong_convexity=modulus, initial_gap=gap, **given)
+    bound: Any = theory.gd_strongly_convex_bound
+    linear = theorem(bound, statement, STABLE, strong_convexity=modulus, initial_gap=gap, **given)
     statement = f"after K steps, f - f* <= {'r^2 / (4Ka)' if proximal else 'M r^2 / (4KaM + 2)'}"
-    sublinear = convex_promise(problem, x, theory.gd_convex_bound, statement, proximal=proximal, **given)
+    bound = theory.gd_convex_bound
+    sublinear = convex_promise(problem, x, bound, statement, SHORT, proximal=proximal, **given)
     if held := [promise for promise in (linear, sublinear) if isinstance(promise, Promise)]:
         # No such step raises the objective, so the first gap is a bound too.
         first = math.inf if gap is None else gap
@@ -59,8 +62,8 @@ def plain_promise(problem: Problem, x: np.ndarray, step: float, progress: Progre
     statement = "within K steps, the least squared gradient norm is at most R / (a (1 - aM/2) K)"
     given["of_gradient"] = True
     if gap is None:
-        return theorem(progress.gradient_bound, statement, "R is the fall of f so far", **given)
-    return theorem(theory.gd_nonconvex_bound, statement, initial_gap=gap, **given)
+        return theorem(progress.gradient_bound, statement, STABLE, "R is the fall of f so far", **given)
+    return theorem(theory.gd_nonconvex_bound, statement, STABLE, initial_gap=gap, **given)
 
 
 def momentum_promise(problem: Problem, x: np.ndarray, step: float) -> Promise | str:
@@ -71,14 +74,14 @@ def momentum_promise(problem: Problem, x: np.ndarray, step: float) -> Promise | 
     if modulus:
         statement = "after K steps, f - f* <= 2 (1 - sqrt(am))^K R"
         given |= {"strong_convexity": modulus, "initial_gap": problem.initial_gap(x)}
-        return theorem(theory.momentum_strongly_convex_bound, statement, **given)
+        return theorem(theory.momentum_strongly_convex_bound, statement, SHORT, **given)
     statement = "after K steps, f - f* <= 2 r^2 / (a (K + 1)^2)"
-    return convex_promise(problem, x, theory.momentum_convex_bound, statement, **given)
+    return convex_promise(problem, x, theory.momentum_convex_bound, statement, SHORT, **given)
 
 
 def convex_promise(
-    problem: Problem, x: np.ndarray, bound: Any, statement: str, **given: Any
+    problem: Problem, x: np.ndarray, bound: Any, statement: str, *assumptions: str, **given: Any
 ) -> Promise | str:
     if not (problem.convex or problem.constants.strong_convexity):
         return "the objective is not declared convex"
-    return theorem(bound, statement, "f is convex", radius=problem.radius_from(x), **given)
+    return theorem(bound, statement, "f is convex", *assumptions, radius=problem.radius_from(x), **given)

@@ -45,7 +45,7 @@ def promise(problem: Problem, x: np.ndarray, step: float | str) -> Promise | str
         return "the objective is not smooth, and the theorems for that case need a step fixed beforehand"
     if not problem.gradient_bound_covers_steps():
         return "the theorem for kinks needs no l1 and no penalty, and with l2 a bounded set"
-    size, modulus = problem.constants.gradient_bound, problem.constants.strong_convexity
+    size, modulus = problem.constants.gradient_bound or None, problem.constants.strong_convexity
     if isinstance(step, str):
         statement = "within K steps, the best f - f* <= 2 B^2 / (m (K + 1))"
         bound, steps = theory.sgd_strongly_convex_bound, "step k is 2 / (m (k + 1))"

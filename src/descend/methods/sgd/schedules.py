@@ -120,9 +120,9 @@ class Scheduler:
 
     def _constant_promise(self, step: float) -> Promise | str:
         if self.known.convex:
-            statement = "after K steps the expected suboptimality is at most r^2 / (2 step K) + step B^2 / 2"
+            statement = "after K steps the expected suboptimality is at most r^2 / (2aK) + a B^2 / 2"
             return theorem(theory.sgd_convex_bound, statement, "f is convex", step=step, **self._given)
-        statement = "over K steps the mean squared gradient is at most 2R / (step K) + step M B^2 / batch"
+        statement = "over K steps the mean squared gradient is at most 2R / (aK) + a M B^2 / batch"
         bounded = ASSUMED["gradient_bound"].format(self.known.gradient_bound())
         bound = theory.sgd_nonconvex_bound
         return theorem(bound, statement, bounded, of_gradient=True, step=step, **self._given)

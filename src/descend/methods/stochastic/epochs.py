@@ -93,5 +93,6 @@ class Epochs:
         before = self.snapshot
         self.snapshot = snapshot = self.rule.next_snapshot(before, after)
         self.x, self.restarts = snapshot.x, snapshot is not after
-        gain = None if snapshot is before else before.objective - snapshot.objective
-        return self.oracle.epoch_end(snapshot, steps, gain, self.variance)
+        if snapshot is before:
+            return self.oracle.epoch_end(snapshot, steps, None)
+        return self.oracle.epoch_end(snapshot, steps, before.objective - snapshot.objective, self.variance)
