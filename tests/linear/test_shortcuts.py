@@ -42,7 +42,7 @@ def test_strengths_that_share_a_matrix_are_proved_once_their_objectives_settle(c
     fits = descend.path(case.problem(), strengths)
     for k in (0, 7, 15):
         check_bound(replace(case, l1=case.l1 * strengths[k]), fits[k])
-    monkeypatch.setattr(NewtonEngine, "_shares_one_matrix", lambda _: False)
+    monkeypatch.setattr(NewtonEngine, "_shares_one_matrix", lambda *_: False)
     assert passes(fits) < passes(descend.path(case.problem(), strengths))
 
 
