@@ -69,7 +69,9 @@ def reduction(objective: LinearObjective) -> Reduction | None:
     """None if there is nothing to gain."""
     data, penalty, kept = objective.data, objective.penalty, None
     mostly_empty = data.width > MOSTLY_EMPTY * data.entries > 0
-    if mostly_empty and data.in_memory and penalty.block_separable and penalty.allows_zero:
+    # Any other norm may depend on the columns' number or their places.
+    narrows = penalty.screens or penalty.coordinates() is not None
+    if mostly_empty and data.in_memory and narrows and penalty.allows_zero:
         columns = penalty.whole_columns(data.in_memory.matrix.used_columns())
         kept = np.append(columns, data.width) if objective.intercept else columns
         data, penalty = data.take_columns(columns), penalty.on_columns(columns)

@@ -97,6 +97,44 @@ def test_empty_columns_stay_under_a_penalty_that_counts_them():
     assert result.objective == pytest.approx(lasso.objective, rel=2e-6)
 
 
+class Pairs(PenaltyTerm):
+    """The group lasso of columns 0 and 1, 2 and 3, and so on."""
+
+    like_the_lasso = True
+
+    def dual_norms(self, v):
+        return np.repeat(np.hypot(v[::2], v[1::2]), 2)
+
+    def nonsmooth_value(self, w):
+        return self.total(self.l1 * self.dual_norms(w)) / 2
+
+    def prox(self, w, step):
+        return w * np.maximum(1 - step * self.l1 / np.maximum(self.dual_norms(w), 1e-300), 0)
+
+    def metric(self, diagonal):
+        return np.repeat(np.maximum(diagonal[::2], diagonal[1::2]), 2)
+
+
+@pytest.mark.parametrize(
+    ("l2", "status"), [([0.1, 0.1, 2, 2], "certified"), ([0.1, 2, 0.1, 2], "stationary")]
+)
+def test_a_certificate_needs_one_l2_in_each_block(l2, status):
+    y = targets("squared", X, np.random.default_rng(1))
+    pairs = descend.LinearProblem(X[:, :4], y, "squared", l2=l2, penalty=Pairs(l1=L1))
+    assert descend.minimize(pairs, "gd", tol=1e-4).status == status
+
+
+def test_empty_columns_stay_under_a_penalty_that_pairs_neighbours():
+    y = targets("squared", X, np.random.default_rng(1))
+    wide = scipy.sparse.hstack(
+        [np.zeros((len(X), 1)), X[:, :4], scipy.sparse.csr_array((len(X), 1995))]
+    ).tocsr()
+    result = descend.minimize(descend.LinearProblem(wide, y, "squared", penalty=Pairs(l1=L1)))
+    grouped = descend.LinearProblem(wide, y, "squared", l1=L1 / 2**0.5, groups=np.arange(2000) // 2)
+    assert result.status == "certified"
+    assert result.objective == pytest.approx(descend.minimize(grouped).objective, rel=2e-6)
+
+
 def test_l1_is_not_taken_to_bound_the_coefficients_of_a_weaker_norm():
     one_of_five = np.eye(5)[[0, 0]]
     weak = descend.LinearProblem(one_of_five, [1, 1], "squared", intercept=False, penalty=MeanNorm(l1=2.5))

@@ -12,7 +12,7 @@ from descend.penalties.penalty import Coordinates, PenaltyTerm
 class ElasticNet(PenaltyTerm):
     """The sum of l1 |w| + l2 w^2 / 2."""
 
-    block_separable = True
+    like_the_lasso = True
 
     def nonsmooth_value(self, w: np.ndarray) -> Any:
         return self.total(self.l1 * np.abs(w))

@@ -15,7 +15,7 @@ class GroupLasso(PenaltyTerm):
     """
 
     couples_outputs = True
-    block_separable = True
+    like_the_lasso = True
 
     def __init__(self, l2: Any, l1: Any, groups: np.ndarray) -> None:
         super().__init__(l2, l1)

@@ -49,9 +49,8 @@ class PenaltyTerm:
 
     # Whether it ties a column's coefficients for several outputs, which then make one problem.
     couples_outputs = False
-    # Whether the norm adds up the Euclidean norms of disjoint groups of coefficients, or of single ones.
-    # Only then may l2 differ between columns, an empty column be left out, or l1 be taken to bound |w|.
-    block_separable = False
+    # Whether the norm is at least l1 |w|, with subgradients no longer than those of the lasso.
+    like_the_lasso = False
     is_norm = True  # a user's `Penalty` may not be: it can be negative, and need not favour 0
 
     def __init__(
@@ -167,9 +166,11 @@ class PenaltyTerm:
     @property
     def why_no_conjugate(self) -> str:
         """Empty, unless `conjugate` can only answer with infinity."""
-        if self.block_separable or not np.ptp(np.atleast_1d(self.l2), axis=-1).any():
+        if np.shape(self.l2)[-1:] <= (1,) or self.coordinates():
             return ""
-        return "the penalty's prox takes one step for all columns, so a certificate needs one l2 for them all"
+        if np.allclose(self.metric(self.l2), self.l2, rtol=1e-9, atol=0):  # `prox` takes 1 / l2 as its step
+            return ""
+        return "a certificate needs one l2 for all the columns that the penalty's norm ties together"
 
     def conjugate(self, v: np.ndarray) -> Any:
         """The largest v.w - penalty(w) on the set. Where there is l2, the prox attains it (Moreau)."""
@@ -210,7 +211,7 @@ class PenaltyTerm:
 
     def norm_bound(self, value: float) -> float:
         """At least |w| wherever the penalty is at most `value`."""
-        if self.spares_columns or not self.block_separable:
+        if self.spares_columns or not self.like_the_lasso:
             return np.inf
         # Each column alone reaches this far, and the penalty grows no faster than a square.
         return (
@@ -219,7 +220,7 @@ class PenaltyTerm:
 
     def slope_bound(self, shape: tuple[int, ...]) -> float:
         """At least the length of any subgradient of the norm."""
-        if not self.block_separable:
+        if not self.like_the_lasso:
             return np.inf
         return float(np.sqrt(np.mean(np.square(self.l1)) * np.prod(shape)))
 
