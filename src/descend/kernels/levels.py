@@ -41,8 +41,18 @@ class Scratch(NamedTuple):
 
 
 @ordered_helper
+def _add_pairs(row: Entries, start: Any, stop: Any, weight: float, matrix: np.ndarray) -> None:
+    """Add the upper triangle of a row's outer product, entry by entry."""
+    for a in range(start, stop):
+        own, scaled = row.places[a], weight * row.values[a]
+        for b in range(a, stop):
+            other = row.places[b]
+            matrix[min(own, other), max(own, other)] += scaled * row.values[b]
+
+
+@ordered_helper
 def _add_outer(row: Entries, start: Any, stop: Any, weight: float, sums: Sums, scratch: Scratch) -> None:
-    """Add the border's columns of a row's outer product."""
+    """Add the border's columns of a row's outer product, at least down to the diagonal."""
     first, count, width = uint64(sums.first), uint64(0), uint64(sums.border.shape[1])
     for a in range(start, stop):
         if row.places[a] >= first:
@@ -51,11 +61,17 @@ def _add_outer(row: Entries, start: Any, stop: Any, weight: float, sums: Sums, s
             scratch.line[column], scratch.used[count] = weight * row.values[a], lanes
             count += uint64(not scratch.is_used[lanes])
             scratch.is_used[lanes] = True
+    # Where most entries have a set of lanes to themselves, the triangle takes fewer additions.
+    by_pairs = first == 0 and stop - start < uint64(2) * count
+    if by_pairs:
+        _add_pairs(row, start, stop, weight, sums.border)
     for b in range(count):
         column = scratch.used[b] * uint64(LANES)
         part = load(scratch.line, column, LANES)
         store(scratch.line, column, LANES, zeros())
         scratch.is_used[scratch.used[b]] = False
+        if by_pairs:
+            continue
         for a in range(start, stop):
             place = row.places[a] * width + column
             store(sums.border, place, LANES, load(sums.border, place, LANES) + row.values[a] * part)

@@ -22,6 +22,7 @@ from descend.data.matrix import MemoryMatrix
 from descend.data.meter import check_deadline, spend
 from descend.kernels import levels
 from descend.kernels.active_set import SMALLEST_PIVOT
+from descend.kernels.grams import fill_symmetric
 from descend.kernels.lanes import LANES, aligned_zeros
 from descend.kernels.levels import ELIMINATED, Entries, Scratch, Sums
 from descend.kernels.threads import parallel_map, shares, thread_count
@@ -98,6 +99,8 @@ class LevelSplit:
         listed = products.values[edges[1] :], products.places[edges[1] :].view(np.int32), edges[1:] - edges[1]
         squares, border = totals
         matrix = sp.csr_array(listed, (len(ridge), len(self.others)))
+        if not len(self.linked):
+            fill_symmetric(border, np.ones(len(border)), border)
         return pivots[1:], matrix, squares, border[:, : len(self.border)]
 
     def _share(self, weights: np.ndarray, pivots: np.ndarray, cut: tuple[int, int]) -> tuple[Any, ...]:
