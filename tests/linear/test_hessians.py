@@ -10,6 +10,7 @@ from scipy.special import expit
 import descend
 from descend.data import matrix
 from descend.data.column_blocks import Codes, ColumnBlocks
+from descend.kernels.threads import using_threads
 from descend.linalg import costs
 from descend.linalg.factor import Cholesky
 from descend.linalg.hessian import Hessian
@@ -51,6 +52,22 @@ def test_a_factor_has_the_inverse_and_determinant_of_numpy(kind, intercept):
     hessian, chance = kind(problem, problem.evaluate(x)), expit(X @ x[:45] + x[45:].sum())
     ridge = np.append(l2, [0] * intercept)
     check_factor(hessian, by_numpy(X, chance * (1 - chance), ridge, hessian.centre), rng)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_elimination_adds_up_scattered_rows_and_dense_ones(threads):
+    rng = np.random.default_rng(0)
+    rows, levels = 8000, 600
+    numbers = rng.normal(size=(rows, 12)) * (rng.random((rows, 1)) < 0.05)
+    parts = [Codes(rng.permutation(rows) % levels, levels), Codes(rng.integers(200, size=rows), 200), numbers]
+    X = dense(parts)
+    problem = descend.LinearProblem(sp.csr_array(X), rng.normal(size=rows), "squared", l2=0.01)
+    with using_threads(threads):
+        factor = SchurHessian(problem, problem.evaluate(np.zeros(problem.shape))).factor
+    whole = by_numpy(X, np.ones(rows), np.append(np.full(X.shape[1], 0.01), 0), 0.0)
+    crossed = whole[levels:, :levels]
+    expected = whole[levels:, levels:] - crossed / whole.diagonal()[:levels] @ crossed.T
+    np.testing.assert_allclose(factor.elimination.complement, expected, atol=1e-13)
 
 
 @pytest.mark.parametrize("kind", [MatrixHessian, BlockHessian])
