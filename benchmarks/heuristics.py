@@ -88,7 +88,6 @@ HEURISTICS = [
     Heuristic("Gradients in float32 until the certificate", "intents", "data.dataset.FLOAT32_WORK", math.inf),
     Heuristic("One Hessian factor for similar classes", "intents", "linalg.preconditioner.ALIKE", 1.0001),
     Heuristic("Eliminating a category's levels", "ratings", CURVATURE + "DEAREST_SCHUR", 0),
-    Heuristic("Eliminating levels on several threads", "ratings", "linalg.schur.COMPLEMENT_WORK", 10**6),
     Heuristic(
         "Coordinate descent for a large active set", "large-support", "linalg.active_set.SMALL_FACE", 10**6
     ),

@@ -7,7 +7,6 @@ always gives the same bits.
 import contextlib
 import functools
 import itertools
-import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -116,11 +115,10 @@ def useful_threads(work: float) -> int:
     return max(1, min(thread_count(), int(work // SMALLEST_SHARE)))
 
 
-def shares(length: int, work: float, most: float = math.inf) -> list[tuple[int, int]]:
+def shares(length: int, work: float) -> list[tuple[int, int]]:
     """Cut `range(length)`, which costs `work` in all, into equal (start, stop) shares for the threads."""
     threads = useful_threads(work)
-    count = threads * (1 + int(work // (threads * LARGEST_SHARE)))
-    count = max(1, int(min(count, length, most)))
+    count = max(1, min(length, threads * (1 + int(work // (threads * LARGEST_SHARE)))))
     return list(itertools.pairwise(length * k // count for k in range(count + 1)))
 
 

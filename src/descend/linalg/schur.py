@@ -36,8 +36,7 @@ from descend.objective import LinearEvaluation, LinearObjective
 
 # Of iterative solves: for a proof or a one-step fit, for standard errors, and for one of many Newton steps.
 ACCURACY, CLOSE, ROUGH = 1e-12, 1e-6, 1e-2
-# In multiply-adds: of eliminating an entry of the rows, and of clearing and adding one of a complement.
-ENTRY_WORK, COMPLEMENT_WORK = 20, 3
+ENTRY_WORK = 20  # of eliminating, in multiply-adds
 PROBES = 32  # for the diagonal of a sparse inverse. A sum over 1,000 levels is then good to about 0.5%
 
 
@@ -83,9 +82,9 @@ class LevelSplit:
     def sums(self, weights: np.ndarray, ridge: np.ndarray) -> tuple[np.ndarray, sp.csr_array, Any, Any]:
         """D with this ridge, B, the diagonal of C, and the complement's columns for the border."""
         pivots, size = np.append(0.0, ridge), len(self.others) * len(self.border)
-        work = ENTRY_WORK * (self.matrix.entries + len(weights))
-        # Each share has a complement of its own, which is not to cost more than its rows.
-        cuts = shares(len(pivots), work, most=work // (1 + COMPLEMENT_WORK * size))
+        entries = self.matrix.entries + len(weights)
+        # Each share has a complement of its own.
+        cuts = shares(len(pivots), ENTRY_WORK * entries * (size < entries))
         totals: Any = 0.0, 0.0
         products, ends = _room(0), [np.zeros(1, np.int64)]
         for listed, own_ends, sums in parallel_map(functools.partial(self._share, weights, pivots), cuts):
